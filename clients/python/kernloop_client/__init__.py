@@ -1,0 +1,1 @@
+"""Connect a plant to a kernloop daemon."""

@@ -1,0 +1,44 @@
+"""The answer to a step. The numbers travel on the wire and rest in journals: never reuse one."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Mode(IntEnum):
+    MANUAL = 0
+    SHADOW = 1
+    AUTO = 2
+
+
+class Status(IntEnum):
+    OK = 0
+    COMMISSIONING = 1  # the plant test is running
+    FALLBACK = 2  # the model is not trusted, so the PID drives
+    BAD_READING = 3  # the last move is held
+    READINGS_LOST = 4  # bad for longer than hold_time: at the safe input until readings return
+    # Alarms. Each holds the safe input until it is acknowledged.
+    FROZEN_SENSOR = 16
+    DEAD_ACTUATOR = 17
+    REVERSED_GAIN = 18
+    RUNAWAY = 19
+    OSCILLATION = 20
+    COMMISSIONING_FAILED = 21
+    CONTROLLER_FAILED = 22
+    # Raised between the loop and the plant.
+    DAEMON_SILENT = 32  # the client holds the last move
+    DAEMON_LOST = 33  # silent for longer than hold_time: the client gives the safe input
+    LOOP_DELETED = 34
+    STORAGE_FAILED = 35  # control goes on, but a restart would lose what is learned
+
+
+MODE_NAMES = {mode.value: mode.name.lower() for mode in Mode}
+STATUS_NAMES = {status.value: status.name.lower() for status in Status}
+
+
+class StepResult(NamedTuple):
+    u: NDArray[np.float64]
+    mode: str
+    status: str

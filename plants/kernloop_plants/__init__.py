@@ -1,0 +1,1 @@
+"""Simulated plants, and the process that runs one against a daemon."""

@@ -1,0 +1,52 @@
+"""How hot paths are compiled and cached. Their data live in `kernloop.state`."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _cache_folder() -> Path:
+    """Keyed on every compiled source, since numba misses an edit to a callee in another file."""
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        source = path.read_bytes()
+        if b"@kernel" in source or b"State)" in source:
+            digest.update(source)
+    root = os.environ.get("KERNLOOP_CACHE") or platformdirs.user_cache_dir("kernloop")
+    return Path(root, digest.hexdigest()[:16])
+
+
+CACHE_FOLDER = _cache_folder()
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing: it fills its caller's arrays.
+
+    Sums may be reordered so that they vectorise. The rest of fastmath stays off, because it would
+    disable the checks for NaN. Division by zero gives inf or NaN, as in numpy.
+    """
+    compiled = numba.njit(
+        nogil=True,
+        error_model="numpy",
+        fastmath={"reassoc", "contract"},
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )(function)
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE_FOLDER)
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile on every start
+        compiled.enable_caching()
+    numba.config.CACHE_DIR = users_folder
+    return compiled
+
+
+def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel compiled for arguments like these. Calls skip the type check, which costs 1 us."""
+    return function.compile(tuple(numba.typeof(argument) for argument in arguments))

@@ -1,0 +1,144 @@
+"""A loop's configuration. Times are in seconds and values in the user's units."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+MAX_CHANNELS = 16  # of each of inputs, outputs and disturbances
+MAX_PREVIEW = 256  # rows of r in one step
+MAX_HIDDEN = 128
+MAX_MAGNITUDE = 1e15
+MAX_SETTLING_SAMPLES = 1_000_000
+
+ModeName = Literal["manual", "shadow", "auto"]
+LawName = Literal["predictive", "kpca-nn", "pid"]
+KindName = Literal["kpca", "mlp", "rbf", "rational", "linear"]
+KernelName = Literal["rbf", "polynomial", "linear", "sigmoid"]
+
+Value = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+Positive = Annotated[float, Field(ge=1 / MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+Seconds = Annotated[float, Field(ge=1e-6, le=1e9)]
+Hidden = Annotated[int, Field(ge=1, le=MAX_HIDDEN)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Signal(Settings):
+    name: str = Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")
+    min: Value
+    max: Value
+
+    @property
+    def span(self) -> float:
+        return self.max - self.min
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.span < max(1e-9 * abs(self.max), 1 / MAX_MAGNITUDE):
+            raise ValueError(f"{self.name}: max ({self.max}) must be above min ({self.min})")
+        return self
+
+
+class Input(Signal):
+    """An actuator, and the limits that every move keeps."""
+
+    safe: Value = Field(description="Where the actuator goes on a fault.")
+    initial: Value | None = Field(None, description="Its value at takeover. Default: `safe`.")
+    rate: Positive | None = Field(None, description="Largest change per second.")
+    probe: Positive | None = Field(
+        None, description="Largest move of the plant test. Default: 20% of the range."
+    )
+
+    @model_validator(mode="after")
+    def _stays_in_range(self) -> Self:
+        for key, value in (("safe", self.safe), ("initial", self.initial)):
+            if value is not None and not self.min <= value <= self.max:
+                raise ValueError(f"{self.name}: {key} ({value}) is outside min and max")
+        if self.probe is not None and self.probe > self.span:
+            raise ValueError(f"{self.name}: probe ({self.probe}) is larger than the range")
+        return self
+
+
+class Output(Signal):
+    """A measurement, and the range that it must stay in."""
+
+    weight: float = Field(1.0, ge=0, le=1e3, description="Its error's worth. 0: range only.")
+
+
+class Disturbance(Signal):
+    """A measured signal that the loop cannot move. Its usual range sets its scale."""
+
+
+class Controller(Settings):
+    law: LawName = "predictive"
+    speed: float = Field(1.0, ge=0.05, le=20, description="Above 1 is faster, below 1 gentler.")
+    nominal_gain: list[list[Value]] | None = Field(
+        None, description="`kpca-nn`: one-sample gain, outputs by inputs. Skips commissioning."
+    )
+    kpca: bool = Field(True, description="`kpca-nn`: pass the setpoints through KPCA.")
+    kernel: KernelName = Field("sigmoid", description="`kpca-nn`: the kernel of that KPCA.")
+    hidden: Hidden = Field(8, description="`kpca-nn`: hidden units of the controller network.")
+    tolerance: float = Field(
+        1e-4, ge=1e-9, le=0.1, description="`kpca-nn`: learning stops at this scaled error."
+    )
+
+
+class ModelSettings(Settings):
+    kind: KindName | None = Field(None, description="Default: `kpca`; `mlp` under `kpca-nn`.")
+    hidden: Hidden = Field(8, description="`mlp`: hidden units.")
+
+
+class LoopConfig(Settings):
+    mode: ModeName = Field("manual", description="The mode that the loop starts in.")
+    sample_time: Seconds
+    settling_time: Seconds | None = Field(None, description="A rough open-loop settling time.")
+    hold_time: float | None = Field(
+        None,
+        ge=0,
+        le=1e9,
+        description="How long a move is held without readings or replies. Default: 3 samples.",
+    )
+    inputs: list[Input] = Field(min_length=1, max_length=MAX_CHANNELS)
+    outputs: list[Output] = Field(min_length=1, max_length=MAX_CHANNELS)
+    disturbances: list[Disturbance] = Field([], max_length=MAX_CHANNELS)
+    controller: Controller = Controller()
+    model: ModelSettings = ModelSettings()
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the plant test and initial weights.")
+
+    @property
+    def signals(self) -> list[Signal]:
+        """Outputs, inputs, then disturbances: the order of every record's columns."""
+        return [*self.outputs, *self.inputs, *self.disturbances]
+
+    @property
+    def model_kind(self) -> KindName:
+        return self.model.kind or ("mlp" if self.controller.law == "kpca-nn" else "kpca")
+
+    @property
+    def hold_seconds(self) -> float:
+        return 3 * self.sample_time if self.hold_time is None else self.hold_time
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names = [signal.name for signal in self.signals]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"each signal needs its own name; repeated: {repeated}")
+        if not any(output.weight for output in self.outputs):
+            raise ValueError("at least one output needs a weight above 0")
+        if (self.settling_time or 0) > MAX_SETTLING_SAMPLES * self.sample_time:
+            raise ValueError(
+                f"settling_time is over {MAX_SETTLING_SAMPLES} samples: raise sample_time"
+            )
+        if (gain := self.controller.nominal_gain) is not None:
+            if self.controller.law != "kpca-nn":
+                raise ValueError("controller.nominal_gain applies only to the kpca-nn law")
+            if [len(row) for row in gain] != [len(self.inputs)] * len(self.outputs):
+                raise ValueError(
+                    f"controller.nominal_gain needs {len(self.outputs)} row(s), one per output, "
+                    f"of {len(self.inputs)} value(s), one per input"
+                )
+            if not all(any(row) for row in gain):
+                raise ValueError("controller.nominal_gain has an output that no input moves")
+        return self

@@ -1,0 +1,1 @@
+"""What is decided: the control laws, the observer, commissioning and the guards."""

@@ -1,0 +1,1 @@
+"""What is learned: one-step models of a plant, and their estimators."""

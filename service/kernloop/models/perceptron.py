@@ -1,0 +1,60 @@
+"""One hidden layer of logistic units, the network of the `mlp` model and of the KPCA-NN law.
+
+    a = s(W z + b),   out = V a + c,   s(h) = 1 / (1 + exp(-h))
+
+The weights are one vector: W (hidden, dimensions) row by row, b, V (outputs, hidden), then c.
+"""
+
+import math
+
+from kernloop.compiled import kernel
+from kernloop.linalg import dot
+from kernloop.state import Matrix, State, Vector
+
+
+class Perceptron(State):
+    activation: Vector  # (hidden,) workspace
+
+
+@kernel
+def _activate(layer: Perceptron, weights: Vector, z: Vector) -> int:
+    """Fills the activations, and returns the index of V in the weights."""
+    hidden = layer.activation.size
+    for j in range(hidden):
+        h = dot(z, weights[j * z.size :]) + weights[hidden * z.size + j]
+        layer.activation[j] = 1.0 / (1.0 + math.exp(-h))
+    return hidden * (z.size + 1)
+
+
+@kernel
+def perceptron_output(
+    layer: Perceptron, weights: Vector, z: Vector, out: Vector, d_z: Matrix
+) -> None:
+    """Fills out (outputs,) and its derivative d_z = V diag(a (1 - a)) W."""
+    v = _activate(layer, weights, z)
+    a = layer.activation
+    d_z.fill(0.0)
+    for i in range(out.size):
+        out[i] = dot(a, weights[v + i * a.size :]) + weights[v + out.size * a.size + i]
+        for j in range(a.size):
+            slope = weights[v + i * a.size + j] * a[j] * (1.0 - a[j])
+            for axis in range(z.size):
+                d_z[i, axis] += slope * weights[j * z.size + axis]
+
+
+@kernel
+def perceptron_gradient(
+    layer: Perceptron, weights: Vector, z: Vector, d_weights: Matrix, first: int
+) -> None:
+    """Fills the non-zero entries of d out / d weights, from column `first` of d_weights on."""
+    v = _activate(layer, weights, z)
+    a, outputs = layer.activation, d_weights.shape[0]
+    for i in range(outputs):
+        row = d_weights[i, first:]
+        for j in range(a.size):
+            slope = weights[v + i * a.size + j] * a[j] * (1.0 - a[j])
+            for axis in range(z.size):
+                row[j * z.size + axis] = slope * z[axis]
+            row[a.size * z.size + j] = slope
+            row[v + i * a.size + j] = a[j]
+        row[v + outputs * a.size + i] = 1.0
