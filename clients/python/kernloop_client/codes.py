@@ -19,6 +19,8 @@ class Status(IntEnum):
     FALLBACK = 2  # the model is not trusted, so the PID drives
     BAD_READING = 3  # the last move is held
     READINGS_LOST = 4  # bad for longer than hold_time: at the safe input until readings return
+    BAD_SETPOINT = 5  # the last good setpoint stands
+    BAD_DISTURBANCE = 6  # its last good value stands
     # Alarms. Each holds the safe input until it is acknowledged.
     FROZEN_SENSOR = 16
     DEAD_ACTUATOR = 17

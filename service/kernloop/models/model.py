@@ -86,7 +86,10 @@ def linear_model(
         gaussians=make_gaussians(np.zeros((0, 0)), np.zeros((0, 0)), nothing, 0),
         perceptron=Perceptron(activation=nothing),
         ratio=Ratio(
-            factors=np.zeros((0, 0), int), output=no_indices, below=no_indices, sums=np.zeros((0, 2))
+            factors=np.zeros((0, 0), int),
+            output=no_indices,
+            below=no_indices,
+            sums=np.zeros((0, 2)),
         ),
         z=nothing,
         out=np.zeros(len(bias)),
