@@ -1,0 +1,40 @@
+"""Timing shared by the speed benchmarks. Ours and its peer take turns, so both meet one load."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Row(NamedTuple):
+    """One measurement, in seconds unless `unit` says otherwise."""
+
+    what: str
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+    limit: float | None = None  # on ours / theirs, or on ours where there is no peer
+    unit: str = "s"
+
+    @property
+    def figure(self) -> float:
+        return self.ours if self.theirs is None else self.ours / self.theirs
+
+    @property
+    def met(self) -> bool:
+        return self.limit is None or self.figure <= self.limit
+
+
+def interleaved(*calls: Callable[[], object], rounds: int, repeats: int = 1) -> list[np.ndarray]:
+    """For each call, the seconds that every one of its rounds * repeats runs took."""
+    times: list[list[float]] = [[] for _ in calls]
+    for call in calls:
+        call()
+    for _ in range(rounds):
+        for call, taken in zip(calls, times, strict=True):
+            for _ in range(repeats):
+                start = time.perf_counter()
+                call()
+                taken.append(time.perf_counter() - start)
+    return [np.array(taken) for taken in times]
