@@ -7,6 +7,8 @@ The weights are one vector: W (hidden, dimensions) row by row, b, V (outputs, hi
 
 import math
 
+import numpy as np
+
 from kernloop.compiled import kernel
 from kernloop.linalg import dot
 from kernloop.state import Matrix, State, Vector
@@ -14,6 +16,11 @@ from kernloop.state import Matrix, State, Vector
 
 class Perceptron(State):
     activation: Vector  # (hidden,) workspace
+
+
+def perceptron_weights(w: Matrix, b: Vector, v: Matrix) -> Vector:
+    """W, b and V as one vector, with c = 0."""
+    return np.concatenate([w.ravel(), b, v.ravel(), np.zeros(len(v))])
 
 
 @kernel
