@@ -1,0 +1,1 @@
+"""Models from records: reading a log, choosing and fitting a model, and the model file."""

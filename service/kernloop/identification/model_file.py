@@ -1,0 +1,256 @@
+"""The model file: versioned JSON that holds a `Model` in the user's units, and its signals.
+
+Kernels trust every shape and index, and files come from outside, so all of them are checked here.
+"""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+
+from kernloop.config import (
+    MAX_CHANNELS,
+    KindName,
+    LoopConfig,
+    Seconds,
+    Settings,
+    Signal,
+    Value,
+)
+from kernloop.models.gaussians import Gaussians, make_gaussians
+from kernloop.models.model import Kind, Model, linear_model, with_network
+from kernloop.models.perceptron import Perceptron
+from kernloop.models.ratio import Ratio
+from kernloop.models.rational import Term, make_ratio, terms_of
+from kernloop.state import Indices
+
+MAX_BYTES = 16 * 2**20
+MAX_TERMS = 2048
+MAX_LAG = 10_000
+MAX_PARAMETERS = 32_768
+MAX_UNITS = 512  # of a network, and also of its inputs
+MAX_DEGREE = 8
+MAX_STRIDE = 1_000_000
+SAMPLE_TIME_TOLERANCE = 0.02
+
+Number = Annotated[float, Field(ge=-1e100, le=1e100)]
+Index = Annotated[int, Field(ge=0, le=MAX_LAG)]
+Numbers = Annotated[list[Number], Field(max_length=MAX_PARAMETERS, fail_fast=True)]
+Rows = Annotated[list[Numbers], Field(max_length=MAX_UNITS, fail_fast=True)]
+Pairs = Annotated[list[tuple[Index, Index]], Field(fail_fast=True)]
+Factors = Annotated[tuple[Index, ...], Field(max_length=MAX_DEGREE)]
+
+
+class Network(Settings):
+    """Reads z = projection x + shift. Each kind fills in only its own part."""
+
+    projection: Rows = Field(min_length=1)
+    shift: Numbers
+    gain: Numbers
+    weights: Numbers
+    centres: Rows = Field([], description="`kpca`, `rbf`: units by inputs.")
+    mixing: Rows = Field([], description="`kpca`, `rbf`: features by units.")
+    centring: Numbers = Field([], description="`kpca`, `rbf`: one per feature.")
+    hidden: int = Field(0, ge=0, le=MAX_UNITS, description="`mlp`: hidden units.")
+    monomials: list[tuple[Index, bool, Factors]] = Field(
+        [],
+        max_length=MAX_PARAMETERS,
+        fail_fast=True,
+        description="`rational`: output, whether in the denominator, and factors.",
+    )
+
+
+class Sampling(Settings):
+    """How the rows of a log relate to the model's samples. A loop needs none of it."""
+
+    stride: int = Field(default=1, ge=1, le=MAX_STRIDE, description="Rows in one model sample.")
+    lead: bool = Field(default=False, description="Outputs answer the same row's inputs.")
+    saturation: list[tuple[Value | None, Value | None]] = Field(
+        default=[], max_length=MAX_CHANNELS, description="Each output's lowest and highest reading."
+    )
+
+
+class ModelFile(Settings):
+    """y(k+1) = A x + bias + gain * network(x). Signals count outputs first, then inputs."""
+
+    format: Literal["kernloop-model"]
+    version: Literal[1]
+    kind: KindName
+    sample_time: Seconds | None = Field(description="Null if the log did not say.")
+    named: bool = Field(description="False if the log had no names: signals match by position.")
+    outputs: list[Signal] = Field(min_length=1, max_length=MAX_CHANNELS)
+    inputs: list[Signal] = Field(
+        min_length=1, max_length=2 * MAX_CHANNELS, description="Measured disturbances too."
+    )
+    terms: Pairs = Field(min_length=1, max_length=MAX_TERMS, description="x: signal and lag.")
+    entries: Pairs = Field(max_length=MAX_PARAMETERS, description="A: row and column.")
+    coefficients: Numbers = Field(description="A: one per entry.")
+    bias: Numbers
+    network: Network | None = None
+    sampling: Sampling = Sampling()
+
+    @classmethod
+    def parse(cls, data: bytes | str) -> Self:
+        """Read a file's content. A ValueError names the first fault."""
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"a model file holds at most {MAX_BYTES >> 20} MiB")
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(map(str, fault["loc"])) or "its content"
+            raise ValueError(f"not a usable model file: {place}: {fault['msg']}") from None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        signals: list[Signal],
+        sample_time: float | None,
+        named: bool = True,
+        sampling: Sampling | None = None,
+    ) -> Self:
+        """For a running loop: `ModelFile.of(model, config.signals, sample_time)`."""
+        plain = [signal.model_dump(include={"name", "min", "max"}) for signal in signals]
+        return cls.model_validate(
+            {
+                "format": "kernloop-model",
+                "version": 1,
+                "kind": Kind(model.kind).name.lower(),
+                "sample_time": sample_time,
+                "named": named,
+                "outputs": plain[: model.outputs],
+                "inputs": plain[model.outputs :],
+                "terms": np.column_stack([model.signal, model.lag]).tolist(),
+                "entries": np.column_stack([model.row, model.column]).tolist(),
+                "coefficients": model.theta[: model.row.size].tolist(),
+                "bias": model.theta[model.row.size : model.first_weight].tolist(),
+                "network": None if model.kind == Kind.LINEAR else _network_of(model),
+                "sampling": sampling or Sampling(),
+            }
+        )
+
+    def to_model(self) -> Model:
+        """The model, with the signals in the file's order."""
+        return self._build(np.arange(len(self.outputs) + len(self.inputs)), len(self.inputs), 0)
+
+    def for_loop(self, config: LoopConfig) -> tuple[Model, float]:
+        """The model with its signals in the loop's order, and its sample time."""
+        if self.sample_time is None:
+            raise ValueError(
+                "the model has no sample time, because its log had no time column: "
+                "identify it again with --sample-time"
+            )
+        multiple = max(round(self.sample_time / config.sample_time), 1)
+        if abs(multiple * config.sample_time / self.sample_time - 1) > SAMPLE_TIME_TOLERANCE:
+            raise ValueError(
+                f"the model's sample time ({self.sample_time:g} s) is not a whole multiple of the "
+                f"loop's ({config.sample_time:g} s): identify it again with "
+                f"--sample-time {config.sample_time:g}"
+            )
+        driving = [*config.inputs, *config.disturbances]
+        outputs = self._places("output", self.outputs, [*config.outputs], len(config.outputs))
+        inputs = self._places("input", self.inputs, driving, len(config.inputs))
+        place = np.array(outputs + [len(outputs) + i for i in inputs])
+        model = self._build(place, len(config.inputs), len(config.disturbances))
+        return model, multiple * config.sample_time
+
+    def _places(self, role: str, ours: list[Signal], loops: list[Signal], needed: int) -> list[int]:
+        """Where each of our signals stands among the loop's, whose first `needed` must be met."""
+        names, loop_names = [signal.name for signal in ours], [signal.name for signal in loops]
+        if not self.named and needed <= len(ours) <= len(loops):
+            return list(range(len(ours)))
+        if self.named and set(loop_names[:needed]) <= set(names) <= set(loop_names):
+            return [loop_names.index(name) for name in names]
+        advice = "their names must match" if self.named else "their numbers must match"
+        raise ValueError(
+            f"the model's {role}s are {names} but the loop's are {loop_names}: {advice}"
+        )
+
+    def _build(self, place: Indices, inputs: int, disturbances: int) -> Model:
+        """The file's signal s becomes signal place[s]."""
+        outputs = len(self.outputs)
+        source = np.argsort(place[:outputs])
+        terms = [(place[signal], lag) for signal, lag in self.terms]
+        row, column = np.array(self.entries, int).reshape(-1, 2).T
+        empty = linear_model(terms, np.zeros((outputs, 0)), np.zeros(outputs), inputs, disturbances)
+        theta = np.concatenate([self.coefficients, np.array(self.bias)[source]])
+        linear = empty.replace(row=place[row], column=column, theta=theta)
+        if (net := self.network) is None:
+            return linear
+        weights = np.array(net.weights)
+        if self.kind == "rational":
+            moved = [
+                Term(place[output], below, factors) for output, below, factors in net.monomials
+            ]
+            layer: Gaussians | Perceptron | Ratio = make_ratio(moved, outputs)
+        elif self.kind == "mlp":
+            first, v, c = np.split(weights, [-outputs * (net.hidden + 1), -outputs])
+            weights = np.concatenate([first, v.reshape(outputs, -1)[source].ravel(), c[source]])
+            layer = Perceptron(activation=np.zeros(net.hidden))
+        else:
+            weights = weights.reshape(outputs, -1)[source].ravel()
+            parts = np.array(net.centres), np.array(net.mixing), np.array(net.centring)
+            layer = make_gaussians(*parts, outputs)
+        reads = np.array(net.projection), np.array(net.shift)
+        model = with_network(linear, Kind[self.kind.upper()], layer, weights, *reads)
+        return model.replace(gain=np.array(net.gain)[source])
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        outputs, names = len(self.outputs), [signal.name for signal in self.outputs + self.inputs]
+        _require(len(set(names)) == len(names), "each signal needs its own name")
+        _require(all(s < len(names) for s, _ in self.terms), "a term names a missing signal")
+        inside = all(row < outputs and column < len(self.terms) for row, column in self.entries)
+        _require(inside, "an entry lies outside A")
+        _require(len(set(self.entries)) == len(self.entries), "an entry is repeated")
+        _require(len(self.coefficients) == len(self.entries), "each entry needs one coefficient")
+        _require(len(self.bias) == outputs, "each output needs one bias")
+        _require(len(self.sampling.saturation) in (0, outputs), "saturation needs every output")
+        linear = self.kind == "linear"
+        _require(linear == (self.network is None), "every kind but linear has a network")
+        if self.network is not None:
+            _check_network(self.network, self.kind, len(self.terms), outputs)
+        return self
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def _check_network(net: Network, kind: KindName, terms: int, outputs: int) -> None:
+    def is_matrix(rows: list[list[float]], columns: int) -> bool:
+        return {len(row) for row in rows} == {columns}
+
+    size = len(net.projection)
+    _require(is_matrix(net.projection, terms), "each row of the projection needs every term")
+    _require(len(net.shift) == size, "each row of the projection needs one shift")
+    _require(len(net.gain) == outputs, "each output needs one gain")
+    if kind == "rational":
+        inside = all(o < outputs and max(f, default=0) < size for o, _, f in net.monomials)
+        _require(inside, "a monomial names a missing output or factor")
+        weights = len(net.monomials)
+    elif kind == "mlp":
+        _require(net.hidden > 0, "an mlp needs hidden units")
+        weights = net.hidden * (size + 1) + outputs * (net.hidden + 1)
+    else:
+        _require(is_matrix(net.centres, size), "each centre needs every input of the network")
+        _require(is_matrix(net.mixing, len(net.centres)), "each row of mixing needs every centre")
+        _require(len(net.centring) == len(net.mixing), "each feature needs one centring")
+        weights = outputs * len(net.mixing)
+    _require(len(net.weights) == weights, f"this network needs {weights} weights")
+
+
+def _network_of(model: Model) -> Network:
+    return Network(
+        projection=model.projection.tolist(),
+        shift=model.shift.tolist(),
+        gain=model.gain.tolist(),
+        weights=model.theta[model.first_weight :].tolist(),
+        centres=model.gaussians.centres.T.tolist(),
+        mixing=model.gaussians.mixing.tolist(),
+        centring=model.gaussians.centring.tolist(),
+        hidden=model.perceptron.activation.size,
+        monomials=[*terms_of(model.ratio)],
+    )
