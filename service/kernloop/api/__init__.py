@@ -1,0 +1,1 @@
+"""The management process: REST, metrics and the dashboard."""
