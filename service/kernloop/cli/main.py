@@ -8,8 +8,6 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from kernloop.errors import explain
-
 # Each has add_parser(subparsers) and imports nothing heavy until it runs.
 SUBCOMMANDS = ("demo", "serve", "loops", "identify", "replay", "keys")
 
@@ -37,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, LookupError, OSError, RuntimeError) as error:
+        from kernloop_client.errors import explain  # here, since its package loads numpy
+
         print(f"kernloop: {explain(error)}", file=sys.stderr)
         return 1
     return code
