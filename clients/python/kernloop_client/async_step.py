@@ -1,0 +1,69 @@
+"""The asyncio step client."""
+
+import asyncio
+import time
+from typing import Self
+
+import zmq
+import zmq.asyncio
+from numpy.typing import ArrayLike
+
+from kernloop_client.codes import StepResult
+from kernloop_client.link import Link
+from kernloop_client.transport import DEFAULT_TIMEOUT, RELEASE_TIMEOUT, TAGS, Keys, answers, connect
+
+
+class AsyncStepClient:
+    """`StepClient` for asyncio: the same arguments, results and fallback."""
+
+    def __init__(
+        self,
+        address: str,
+        loop: str,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        safe: ArrayLike | None = None,
+        keys: Keys = None,
+    ) -> None:
+        self._link = Link(loop, timeout, safe)
+        self._socket = zmq.asyncio.Context.instance().socket(zmq.DEALER)
+        connect(self._socket, address, timeout, keys)
+        self._timeout, self._tag = timeout, 0
+        self._turn = asyncio.Lock()  # two steps at once would take each other's replies
+
+    async def step(
+        self,
+        y: ArrayLike,
+        r: ArrayLike | None = None,
+        d: ArrayLike | None = None,
+        applied: ArrayLike | None = None,
+        k: int | None = None,
+    ) -> StepResult:
+        async with self._turn:
+            link, asked = self._link, time.monotonic()
+            self._tag = tag = self._tag % TAGS + 1
+            request = link.request(tag, y, r, d, applied, k)
+            return link.result(await self._exchange(request, tag, self._timeout), asked)
+
+    async def close(self) -> None:
+        """Let another plant take the loop."""
+        if not self._socket.closed and self._socket.events & zmq.POLLOUT:
+            release = self._link.requests.release(0)
+            await self._exchange(release, 0, min(self._timeout, RELEASE_TIMEOUT))
+        self._socket.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _exchange(self, request: bytes, tag: int, timeout: float) -> bytes | None:
+        try:
+            async with asyncio.timeout(timeout):
+                await self._socket.send(request)
+                while not answers(reply := await self._socket.recv(), tag):
+                    pass
+                return reply
+        except TimeoutError:
+            return None

@@ -1,0 +1,59 @@
+"""The blocking step client."""
+
+import time
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from kernloop_client.codes import StepResult
+from kernloop_client.link import Link
+from kernloop_client.transport import DEFAULT_TIMEOUT, TAGS, Keys, Transport
+
+
+class StepClient:
+    """Drives one loop, from one thread.
+
+    `timeout` is each step's deadline in seconds. `safe` is what to apply until the daemon has
+    answered once. `keys` is the `plant` folder that `kernloop keys` makes.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        loop: str,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        safe: ArrayLike | None = None,
+        keys: Keys = None,
+    ) -> None:
+        self._link = Link(loop, timeout, safe)
+        self._transport = Transport(address, timeout, keys)
+        self._tag = 0
+
+    def step(
+        self,
+        y: ArrayLike,
+        r: ArrayLike | None = None,
+        d: ArrayLike | None = None,
+        applied: ArrayLike | None = None,
+        k: int | None = None,
+    ) -> StepResult:
+        """The move for this sample: the daemon's, or after the timeout a fallback.
+
+        Raises StepError if the daemon refuses the step, and TimeoutError if it has never answered
+        and no `safe` was given.
+        """
+        link, asked = self._link, time.monotonic()
+        self._tag = tag = self._tag % TAGS + 1
+        request = link.request(tag, y, r, d, applied, k)
+        return link.result(self._transport.exchange(request, tag, asked), asked)
+
+    def close(self) -> None:
+        """Let another plant take the loop."""
+        self._transport.close(self._link.requests.release(0), 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
