@@ -215,3 +215,10 @@ def gradients(model: Model, xs: Matrix, d_theta: Cube) -> None:
     """`gradient` for each row of xs: fills (rows, outputs, parameters)."""
     for k in range(xs.shape[0]):
         gradient(model, xs[k], d_theta[k])
+
+
+@kernel
+def predictions(model: Model, xs: Matrix, ys: Matrix, d_x: Cube) -> None:
+    """`predict` for each row of xs: fills (rows, outputs) and (rows, outputs, terms)."""
+    for k in range(xs.shape[0]):
+        predict(model, xs[k], ys[k], d_x[k])

@@ -1,0 +1,259 @@
+"""The predictive law: plan the inputs over a horizon, apply the first, and plan again.
+
+    minimise  sum_t sum_i weight_i |y_i(t) - r_i(t)|  +  sum_j move_cost_j (travel of u_j)
+
+The plan is piecewise linear between knots that spread out with time. Both absolute values are
+rounded off near zero, |e| ~ sqrt(e^2 + softness^2), so that noise is met gently and real errors
+firmly. The model is linearised along the last plan, and the cost is minimised by reweighted least
+squares, each a box QP. Input limits and the first move's rate are hard. Output ranges, and the
+rates between later knots, are stiff penalties.
+"""
+
+import math
+
+import numpy as np
+
+from kernloop.compiled import kernel
+from kernloop.control.box_qp import BoxProblem, make_box_problem, solve_box
+from kernloop.control.forecast import Forecast, make_forecast, run_forward
+from kernloop.control.observer import Observer
+from kernloop.control.state_space import StateSpace
+from kernloop.linalg import add_scaled, clip, copy, dot
+from kernloop.models.model import Kind
+from kernloop.state import Cube, Indices, Matrix, State, Vector
+
+MAX_LINEARISATIONS = 3
+MAX_REWEIGHTINGS = 12
+RANGE_EDGE = 0.97  # where the penalty on leaving the output range starts
+RANGE_STIFFNESS = 3000.0
+RATE_STIFFNESS = 300.0
+KNOT_GROWTH = 1.7
+POINT_GROWTH = 0.12
+TAIL = 0.3
+ALIGNED = 0
+LAST_KNOT = 0.5
+
+
+class Predictive(State):
+    weight: Vector  # (outputs,)
+    move_cost: Vector  # (inputs,)
+    error_softness: Vector  # (outputs,)
+    move_softness: Vector  # (inputs,)
+    rate: Vector  # (inputs,) largest change in a tick
+    caution: float = 1.0  # multiplies the move cost
+    lookahead: int  # ticks for which a ramping setpoint is expected to go on
+    gaps: Indices
+    grains: Indices
+    clock: int = 0
+    knots: Indices  # (knots,) ticks from now
+    points: Indices  # the ticks at which the error is counted,
+    spans: Vector  # and how many ticks each stands for
+    reference: Matrix  # (horizon, outputs)
+    inputs: Matrix  # (horizon, inputs) the last plan
+    forecast: Forecast
+    sensitivity: Cube  # (horizon, outputs, knots * inputs): d y / d (inputs at the knots)
+    knot_before: Indices  # (horizon,) the plan at tick t is between this knot and the next,
+    blend: Vector  # (horizon,) and this far along
+    start: Vector  # the knots' values about which the model was linearised
+    change: Vector
+    problem: BoxProblem
+
+
+def make_predictive(
+    space: StateSpace, horizon: int, dead_time: int, **tuning: Vector | int
+) -> Predictive:
+    outputs, inputs = space.y.size, space.model.inputs
+    knots, points = [0], [0]
+    reach = (horizon - dead_time) * LAST_KNOT
+    if ALIGNED:
+        grains = [1]
+        while sum(grains) + 2 ** ((len(grains) - 1) // ALIGNED) - 1 <= reach:
+            grains.append(2 ** ((len(grains) - 1) // ALIGNED))
+        knots, gaps = grains, [1] * len(grains)
+    else:
+        while (knot := max(knots[-1] + 1, round(knots[-1] * KNOT_GROWTH))) <= reach:
+            knots.append(knot)
+        gaps, grains = np.diff(knots, prepend=0), [1] * len(knots)
+    points = [int(min(space.first_lag.min(), horizon - 1))]
+    while points[-1] < horizon - 1:
+        gap = 1 + int(POINT_GROWTH * max(points[-1] - dead_time, 0))
+        points.append(min(points[-1] + gap, horizon - 1))
+    spans = np.diff(points, prepend=points[0] - 1).astype(float)
+    spans[-1] += TAIL * horizon
+    size = len(knots) * inputs
+    return Predictive(
+        gaps=np.array(gaps),
+        grains=np.array(grains),
+        knots=np.array(knots),
+        points=np.array(points),
+        spans=spans,
+        reference=np.zeros((horizon, outputs)),
+        inputs=np.zeros((horizon, inputs)),
+        forecast=make_forecast(space, horizon),
+        sensitivity=np.zeros((horizon, outputs, size)),
+        knot_before=np.zeros(horizon, int),
+        blend=np.zeros(horizon),
+        start=np.zeros(size),
+        change=np.zeros(size),
+        problem=make_box_problem(size),
+        **tuning,
+    )
+
+
+@kernel
+def _place_knots(law: Predictive) -> None:
+    law.clock += 1
+    law.knots[0] = 0
+    for b in range(1, law.knots.size):
+        earliest = law.clock + law.knots[b - 1] + law.gaps[b]
+        law.knots[b] = (earliest + law.grains[b] - 1) // law.grains[b] * law.grains[b] - law.clock
+    b = 0
+    for t in range(law.blend.size):
+        if b + 1 < law.knots.size and t >= law.knots[b + 1]:
+            b += 1
+        law.knot_before[t], law.blend[t] = b, 0.0
+        if b + 1 < law.knots.size:
+            law.blend[t] = (t - law.knots[b]) / (law.knots[b + 1] - law.knots[b])
+
+
+@kernel
+def _interpolate(law: Predictive) -> None:
+    x, m = law.problem.x, law.inputs.shape[1]
+    for t in range(law.blend.size):
+        for j in range(m):
+            a = law.knot_before[t] * m + j
+            law.inputs[t, j] = x[a]
+            if law.blend[t] > 0.0:
+                law.inputs[t, j] += law.blend[t] * (x[a + m] - x[a])
+
+
+@kernel
+def _linearise(law: Predictive, observer: Observer, signals: Matrix, k: int) -> None:
+    """Run the plan on the model, and carry its derivatives along by the chain rule."""
+    space, model = observer.space, observer.space.model
+    horizon, p, m = law.blend.size, space.y.size, model.inputs
+    _interpolate(law)
+    copy(law.problem.x, law.start)
+    for t in range(horizon):
+        for j in range(m):
+            signals[k + t, p + j] = law.inputs[t, j]
+        for column in range(p + m, signals.shape[1]):
+            signals[k + t, column] = signals[k, column]
+    run_forward(law.forecast, space, observer.estimate, signals, k)
+    law.sensitivity.fill(0.0)
+    for t in range(horizon):
+        for term in range(model.signal.size):
+            signal, then = model.signal[term], t - model.lag[term]
+            for i in range(p):
+                slope, row = law.forecast.d_x[t, i, term], law.sensitivity[t, i]
+                if signal < p:
+                    if then > 0 and slope != 0.0:
+                        add_scaled(slope, law.sensitivity[then - 1, signal], row)
+                elif signal < p + m and then >= 0:
+                    slope *= 1.0 + observer.estimate[space.gains + signal - p]
+                    a = law.knot_before[then] * m + signal - p
+                    row[a] += slope * (1.0 - law.blend[then])
+                    if law.blend[then] > 0.0:
+                        row[a + m] += slope * law.blend[then]
+
+
+@kernel
+def _weigh_errors(law: Predictive) -> None:
+    problem = law.problem
+    for a in range(law.change.size):
+        law.change[a] = problem.x[a] - law.start[a]
+    for point in range(law.points.size):
+        t = law.points[point]
+        for i in range(law.weight.size):
+            row = law.sensitivity[t, i]
+            y = law.forecast.y[t, i] + dot(row, law.change)
+            error = y - law.reference[t, i]
+            weight = law.weight[i] / math.sqrt(error * error + law.error_softness[i] ** 2)
+            pull = weight * error
+            if abs(y) > RANGE_EDGE:
+                weight += RANGE_STIFFNESS
+                pull += RANGE_STIFFNESS * (y - math.copysign(RANGE_EDGE, y))
+            add_scaled(law.spans[point] * pull, row, problem.slope)
+            for a in range(row.size):
+                if row[a] != 0.0:
+                    add_scaled(law.spans[point] * weight * row[a], row, problem.hessian[a])
+
+
+@kernel
+def _weigh_moves(law: Predictive, previous: Vector) -> None:
+    problem, m = law.problem, previous.size
+    for a in range(problem.x.size):
+        j = a % m
+        move = problem.x[a] - (previous[j] if a < m else problem.x[a - m])
+        weight = law.caution * law.move_cost[j] / math.sqrt(move**2 + law.move_softness[j] ** 2)
+        pull = weight * move
+        if a >= m:
+            fastest = law.rate[j] * (law.knots[a // m] - law.knots[a // m - 1])
+            if abs(move) > fastest:
+                stiffness = RATE_STIFFNESS / fastest
+                weight += stiffness
+                pull += stiffness * (move - math.copysign(fastest, move))
+            problem.hessian[a - m, a - m] += weight
+            problem.hessian[a - m, a] -= weight
+            problem.hessian[a, a - m] -= weight
+            problem.slope[a - m] -= pull
+        problem.hessian[a, a] += weight
+        problem.slope[a] += pull
+
+
+@kernel
+def _improve(law: Predictive, previous: Vector) -> None:
+    """Minimise the cost on the linearised model."""
+    problem, m = law.problem, previous.size
+    for _ in range(MAX_REWEIGHTINGS):
+        problem.hessian.fill(0.0)
+        problem.slope.fill(0.0)
+        _weigh_errors(law)
+        _weigh_moves(law, previous)
+        for a in range(problem.x.size):
+            problem.slope[a] -= dot(problem.hessian[a], problem.x)  # from about x to about 0
+        copy(problem.x, law.change)
+        solve_box(problem)
+        settled = True
+        for a in range(problem.x.size):
+            size = abs(problem.x[a] - previous[a % m])
+            settled &= abs(problem.x[a] - law.change[a]) < 0.02 * size + 0.004
+        if settled:
+            return
+
+
+@kernel
+def predictive_restart(law: Predictive, u: Vector) -> None:
+    for t in range(law.inputs.shape[0]):
+        copy(u, law.inputs[t])
+
+
+@kernel
+def predictive_move(
+    law: Predictive,
+    observer: Observer,
+    signals: Matrix,
+    k: int,
+    low: Vector,
+    high: Vector,
+    u: Vector,
+) -> None:
+    """Replace u, the last move, by the next one in [low, high]. Rows from k on are overwritten."""
+    problem, m = law.problem, u.size
+    _place_knots(law)
+    for a in range(problem.x.size):
+        j, t = a % m, law.knots[a // m]
+        problem.low[a] = max(low[j] - law.rate[j] * t, -1.0)
+        problem.high[a] = min(high[j] + law.rate[j] * t, 1.0)
+        planned = law.inputs[min(t + 1, law.blend.size - 1), j]
+        problem.x[a] = clip(planned, problem.low[a], problem.high[a])
+    for _ in range(1 if observer.space.model.kind == Kind.LINEAR else MAX_LINEARISATIONS):
+        _linearise(law, observer, signals, k)
+        _improve(law, u)
+        farthest = 0.0
+        for a in range(problem.x.size):
+            farthest = max(farthest, abs(problem.x[a] - law.start[a]))
+        if farthest < 0.05:
+            break
+    _interpolate(law)
+    copy(problem.x, u)
