@@ -1,11 +1,11 @@
 """The model file: versioned JSON that holds a `Model` in the user's units, and its signals.
 
 Kernels trust every shape and index, and files come from outside, so all of them are checked here.
+The API imports this module, so numba loads only when a model is built or taken apart.
 """
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from kernloop.config import (
@@ -17,12 +17,9 @@ from kernloop.config import (
     Signal,
     Value,
 )
-from kernloop.models.gaussians import Gaussians, make_gaussians
-from kernloop.models.model import Kind, Model, linear_model, with_network
-from kernloop.models.perceptron import Perceptron
-from kernloop.models.ratio import Ratio
-from kernloop.models.rational import Term, make_ratio, terms_of
-from kernloop.state import Indices
+
+if TYPE_CHECKING:
+    from kernloop.models.model import Model
 
 MAX_BYTES = 16 * 2**20
 MAX_TERMS = 2048
@@ -104,37 +101,34 @@ class ModelFile(Settings):
     @classmethod
     def of(
         cls,
-        model: Model,
+        model: "Model",
         signals: list[Signal],
         sample_time: float | None,
         named: bool = True,
         sampling: Sampling | None = None,
     ) -> Self:
         """For a running loop: `ModelFile.of(model, config.signals, sample_time)`."""
+        from kernloop.identification.model_parts import parts_of
+
         plain = [signal.model_dump(include={"name", "min", "max"}) for signal in signals]
         return cls.model_validate(
             {
                 "format": "kernloop-model",
                 "version": 1,
-                "kind": Kind(model.kind).name.lower(),
                 "sample_time": sample_time,
                 "named": named,
                 "outputs": plain[: model.outputs],
                 "inputs": plain[model.outputs :],
-                "terms": np.column_stack([model.signal, model.lag]).tolist(),
-                "entries": np.column_stack([model.row, model.column]).tolist(),
-                "coefficients": model.theta[: model.row.size].tolist(),
-                "bias": model.theta[model.row.size : model.first_weight].tolist(),
-                "network": None if model.kind == Kind.LINEAR else _network_of(model),
+                **parts_of(model),
                 "sampling": sampling or Sampling(),
             }
         )
 
-    def to_model(self) -> Model:
+    def to_model(self) -> "Model":
         """The model, with the signals in the file's order."""
-        return self._build(np.arange(len(self.outputs) + len(self.inputs)), len(self.inputs), 0)
+        return self._build([*range(len(self.outputs) + len(self.inputs))], len(self.inputs), 0)
 
-    def for_loop(self, config: LoopConfig) -> tuple[Model, float]:
+    def for_loop(self, config: LoopConfig) -> tuple["Model", float]:
         """The model with its signals in the loop's order, and its sample time."""
         if self.sample_time is None:
             raise ValueError(
@@ -151,7 +145,7 @@ class ModelFile(Settings):
         driving = [*config.inputs, *config.disturbances]
         outputs = self._places("output", self.outputs, [*config.outputs], len(config.outputs))
         inputs = self._places("input", self.inputs, driving, len(config.inputs))
-        place = np.array(outputs + [len(outputs) + i for i in inputs])
+        place = outputs + [len(outputs) + i for i in inputs]
         model = self._build(place, len(config.inputs), len(config.disturbances))
         return model, multiple * config.sample_time
 
@@ -167,34 +161,10 @@ class ModelFile(Settings):
             f"the model's {role}s are {names} but the loop's are {loop_names}: {advice}"
         )
 
-    def _build(self, place: Indices, inputs: int, disturbances: int) -> Model:
-        """The file's signal s becomes signal place[s]."""
-        outputs = len(self.outputs)
-        source = np.argsort(place[:outputs])
-        terms = [(place[signal], lag) for signal, lag in self.terms]
-        row, column = np.array(self.entries, int).reshape(-1, 2).T
-        empty = linear_model(terms, np.zeros((outputs, 0)), np.zeros(outputs), inputs, disturbances)
-        theta = np.concatenate([self.coefficients, np.array(self.bias)[source]])
-        linear = empty.replace(row=place[row], column=column, theta=theta)
-        if (net := self.network) is None:
-            return linear
-        weights = np.array(net.weights)
-        if self.kind == "rational":
-            moved = [
-                Term(place[output], below, factors) for output, below, factors in net.monomials
-            ]
-            layer: Gaussians | Perceptron | Ratio = make_ratio(moved, outputs)
-        elif self.kind == "mlp":
-            first, v, c = np.split(weights, [-outputs * (net.hidden + 1), -outputs])
-            weights = np.concatenate([first, v.reshape(outputs, -1)[source].ravel(), c[source]])
-            layer = Perceptron(activation=np.zeros(net.hidden))
-        else:
-            weights = weights.reshape(outputs, -1)[source].ravel()
-            parts = np.array(net.centres), np.array(net.mixing), np.array(net.centring)
-            layer = make_gaussians(*parts, outputs)
-        reads = np.array(net.projection), np.array(net.shift)
-        model = with_network(linear, Kind[self.kind.upper()], layer, weights, *reads)
-        return model.replace(gain=np.array(net.gain)[source])
+    def _build(self, places: list[int], inputs: int, disturbances: int) -> "Model":
+        from kernloop.identification.model_parts import assemble
+
+        return assemble(self, places, inputs, disturbances)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -240,17 +210,3 @@ def _check_network(net: Network, kind: KindName, terms: int, outputs: int) -> No
         _require(len(net.centring) == len(net.mixing), "each feature needs one centring")
         weights = outputs * len(net.mixing)
     _require(len(net.weights) == weights, f"this network needs {weights} weights")
-
-
-def _network_of(model: Model) -> Network:
-    return Network(
-        projection=model.projection.tolist(),
-        shift=model.shift.tolist(),
-        gain=model.gain.tolist(),
-        weights=model.theta[model.first_weight :].tolist(),
-        centres=model.gaussians.centres.T.tolist(),
-        mixing=model.gaussians.mixing.tolist(),
-        centring=model.gaussians.centring.tolist(),
-        hidden=model.perceptron.activation.size,
-        monomials=[*terms_of(model.ratio)],
-    )
