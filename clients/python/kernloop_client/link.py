@@ -29,6 +29,10 @@ class Link:
         if self._given_safe is not None and not np.isfinite(self._given_safe).all():
             raise ValueError(f"safe must be finite, not {safe!r}")
 
+    @property
+    def safe(self) -> NDArray[np.float64] | None:
+        return self._given_safe if self.move is None else wire.read_safety(self.move)[2]
+
     def request(
         self,
         tag: int,

@@ -3,8 +3,10 @@
 import time
 from typing import Self
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from kernloop_client import wire
 from kernloop_client.codes import StepResult
 from kernloop_client.link import Link
 from kernloop_client.transport import DEFAULT_TIMEOUT, TAGS, Keys, Transport
@@ -29,6 +31,16 @@ class StepClient:
         self._link = Link(loop, timeout, safe)
         self._transport = Transport(address, timeout, keys)
         self._tag = 0
+
+    @property
+    def safe(self) -> NDArray[np.float64] | None:
+        """The daemon's safe inputs. Before any contact, those that were given."""
+        return self._link.safe
+
+    @property
+    def sample_time(self) -> float | None:
+        """The loop's, in seconds. None before any contact."""
+        return None if self._link.move is None else wire.read_safety(self._link.move)[0]
 
     def step(
         self,
