@@ -23,6 +23,12 @@ def perceptron_weights(w: Matrix, b: Vector, v: Matrix) -> Vector:
     return np.concatenate([w.ravel(), b, v.ravel(), np.zeros(len(v))])
 
 
+def random_weights(dimensions: int, hidden: int, outputs: int, rng: np.random.Generator) -> Vector:
+    """The KPCA-NN paper's start: units that differ, and an output close to zero."""
+    w, b = rng.uniform(-1, 1, (hidden, dimensions)), rng.uniform(-1, 1, hidden)
+    return perceptron_weights(w, b, rng.uniform(-0.01, 0.01, (outputs, hidden)))
+
+
 @kernel
 def _activate(layer: Perceptron, weights: Vector, z: Vector) -> int:
     """Fills the activations, and returns the index of V in the weights."""
@@ -37,7 +43,7 @@ def _activate(layer: Perceptron, weights: Vector, z: Vector) -> int:
 def perceptron_output(
     layer: Perceptron, weights: Vector, z: Vector, out: Vector, d_z: Matrix
 ) -> None:
-    """Fills out (outputs,) and its derivative d_z = V diag(a (1 - a)) W."""
+    """Fills out (outputs,) and its derivative d_z = V diag(a (1 - a)) W, if that has columns."""
     v = _activate(layer, weights, z)
     a = layer.activation
     d_z.fill(0.0)
@@ -45,7 +51,7 @@ def perceptron_output(
         out[i] = dot(a, weights[v + i * a.size :]) + weights[v + out.size * a.size + i]
         for j in range(a.size):
             slope = weights[v + i * a.size + j] * a[j] * (1.0 - a[j])
-            for axis in range(z.size):
+            for axis in range(d_z.shape[1]):
                 d_z[i, axis] += slope * weights[j * z.size + axis]
 
 
