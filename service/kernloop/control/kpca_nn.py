@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.config import Controller, LoopConfig
+from kernloop.config import LoopConfig
 from kernloop.control.kpca_nn_horizon import choose_horizon
 from kernloop.control.kpca_nn_network import ControlNetwork, anchor, make_network, present, teach
 from kernloop.linalg import add_scaled, clip
@@ -60,7 +60,8 @@ class KpcaNn(State):
 def make_kpca_nn(config: LoopConfig) -> KpcaNn:
     """The law, still without a model. Under another law it holds next to nothing."""
     in_use = config.controller.law == "kpca-nn"
-    settings = config.controller if in_use else Controller(kpca=False, hidden=1)
+    smallest = {"kpca": False, "hidden": 1}
+    settings = config.controller.model_copy(update={} if in_use else smallest)
     outputs, inputs = (len(config.outputs), len(config.inputs)) if in_use else (0, 0)
     weights = np.array([output.weight for output in config.outputs])
     return KpcaNn(

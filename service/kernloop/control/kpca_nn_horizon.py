@@ -44,7 +44,7 @@ def choose_horizon(model: Model, importance: Vector, speed: float) -> tuple[int,
 
 def _impulse_response(model: Model, samples: int) -> Cube:
     """(samples, outputs, inputs), linearised at the centre of the network's inputs."""
-    centre = np.linalg.lstsq(model.projection, -model.shift)[0]
+    centre = np.linalg.lstsq(model.projection, -model.shift)[0].astype(float)
     d_x = np.zeros((model.outputs, model.signal.size))
     predict(model, centre, np.zeros(model.outputs), d_x)
     now, columns = int(model.lag.max(initial=0)), model.outputs + model.inputs + model.disturbances
