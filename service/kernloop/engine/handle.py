@@ -1,0 +1,209 @@
+"""The engine as its parent sees it. Every call blocks, and any thread may make one.
+
+Importing this loads no numba, so that the engine starts while its parent is still importing.
+"""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgpack
+import structlog
+
+from kernloop.engine import latency
+from kernloop.engine.children import Child
+from kernloop.engine.errors import EngineDownError, UnknownLoopError
+from kernloop.engine.folder import DEFAULT_RETENTION, lock
+from kernloop.engine.latency import STEP_TIME_BOUNDS
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from kernloop.config import LoopConfig
+    from kernloop.engine.history import History
+    from kernloop.engine.writer import Writer
+    from kernloop.loop import Loop
+    from kernloop.models.model import Model
+
+__all__ = ["DEFAULT_RETENTION", "STEP_TIME_BOUNDS", "Engine", "EngineDownError", "UnknownLoopError"]
+
+MIN_RETENTION = 1 << 20
+_TICK = 0.25  # seconds
+_SYNC_WAIT = 2.0  # seconds that a change waits for the disk; the ring holds it meanwhile
+_ANSWER_WAIT = 30.0
+
+log = structlog.get_logger()
+
+
+class Engine:
+    """Starts the engine process and returns at once. Call `wait_ready` before anything else."""
+
+    def __init__(
+        self,
+        data: Path,
+        address: str,
+        keys: Path | None = None,
+        retention: int = DEFAULT_RETENTION,
+    ) -> None:
+        if retention < MIN_RETENTION:
+            raise ValueError(f"retention must be at least {MIN_RETENTION >> 20} MiB")
+        self.data, self.address = Path(data), address.replace("//localhost:", "//127.0.0.1:")
+        self._retention, self._lock = retention, lock(self.data)
+        self._child = Child("kernloop.engine", self._lock)
+        self._child.channel.send((self.data, self.address, keys and Path(keys), retention))
+        self._turn, self._closed = threading.Lock(), threading.Event()
+        self._writer: Writer | None = None
+        self._behind = False  # some loop's journal has a hole
+        self._logged_alarm: str | None = None
+
+    @property
+    def pid(self) -> int:
+        return self._child.process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._child.process.poll() is None
+
+    @property
+    def storage_alarm(self) -> str | None:
+        behind = f"the disk under {self.data} has fallen behind, and samples are not being recorded"
+        return (self._writer and self._writer.alarm) or (behind if self._behind else None)
+
+    def wait_ready(self) -> Self:
+        """Until steps are answered. Raises ValueError or OSError if the engine cannot start."""
+        from kernloop.engine.writer import Writer
+
+        if not self._answer(None):
+            log.info("compiling: this happens once, and takes up to a minute")
+        self.address = self._answer(None)
+        self._writer = Writer(self.data, self._retention)
+        self._tick()
+        threading.Thread(target=self._watch, name="watch", daemon=True).start()
+        return self
+
+    def wait(self) -> int:
+        """Until the engine process ends. Returns its exit code."""
+        return self._child.process.wait()
+
+    def close(self) -> None:
+        """Checkpoint every loop, write everything out and stop. It does no harm twice."""
+        if self._closed.is_set():
+            return
+        self._closed.set()
+        if self._writer is not None:
+            with contextlib.suppress(OSError, LookupError, RuntimeError):
+                for name in self.names():
+                    while not self._call("save", name) and not self._writer.alarm:
+                        self._writer.sync(None, _SYNC_WAIT)
+                self._tick()
+        self._child.stop()
+        if self._writer is not None:
+            self._writer.close()
+        os.close(self._lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def put(
+        self,
+        name: str,
+        config: "LoopConfig",
+        model: "Model | None" = None,
+        model_sample_time: float | None = None,
+    ) -> bool:
+        """Create the loop or change it, whole or not at all. True if it is new."""
+        return bool(self._change("put", name, config.model_dump(), model, model_sample_time))
+
+    def delete(self, name: str) -> None:
+        self._change("delete", name)
+
+    def command(self, name: str, command: str, *arguments: Any) -> None:
+        """Call one of Loop's commands between two samples, and journal it."""
+        self._change("command", name, command, list(arguments))
+
+    def warm_start(
+        self, name: str, u: "ArrayLike", y: "ArrayLike", d: "ArrayLike | None" = None
+    ) -> None:
+        self.command(name, "land", self.copy(name).warm_start_job(u, y, d).run())
+
+    def names(self) -> list[str]:
+        return list(self._call("names"))
+
+    def config(self, name: str) -> "LoopConfig":
+        from kernloop.config import LoopConfig
+
+        return LoopConfig.model_validate_json(self._call("config", name))
+
+    def copy(self, name: str) -> "Loop":
+        """A private copy, for questions that are too slow to ask of the engine."""
+        from kernloop.loop import Loop
+
+        return Loop.restore(self._call("snapshot", name))
+
+    def report(self, name: str) -> dict[str, Any]:
+        return self._complete(self._call("report", name))
+
+    def reports(self) -> dict[str, dict[str, Any]]:
+        return {report["name"]: report for report in map(self._complete, self._call("reports"))}
+
+    def history(self, name: str) -> "History":
+        from kernloop.engine.history import History
+
+        self._call("config", name)  # for its error, if there is no such loop
+        return History(self.data, name)
+
+    def _complete(self, packed: bytes) -> dict[str, Any]:
+        """The part of a report that need not take the engine's time."""
+        report: dict[str, Any] = msgpack.unpackb(packed)
+        report["config"] = json.loads(report["config"])
+        report["connected"] = time.monotonic() <= report.pop("lease_end")
+        report["setpoint_from_steps"] &= report["connected"]
+        report["step_time"] = latency.summary(*report["step_time"])
+        report["storage_alarm"] = self.storage_alarm
+        return report
+
+    def _change(self, method: str, name: str, *arguments: Any) -> Any:
+        assert self._writer is not None
+        result = self._call(method, name, *arguments)
+        self._writer.sync(name, _SYNC_WAIT)
+        return result
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        with self._turn:
+            with contextlib.suppress(ConnectionError):  # the answer's absence tells of it
+                self._child.channel.send((method, arguments))
+            return self._answer(_ANSWER_WAIT)
+
+    def _answer(self, timeout: float | None) -> Any:
+        try:
+            if not self._child.channel.poll(timeout):
+                self._child.process.kill()  # it answers no plant either, and a restart mends that
+                raise EngineDownError(f"the engine did not answer for {timeout} s")
+            result, error = self._child.channel.recv()
+        except (EOFError, ConnectionError):
+            raise EngineDownError("the engine has stopped") from None
+        if error is not None:
+            raise error
+        return result
+
+    def _watch(self) -> None:
+        with contextlib.suppress(EngineDownError):
+            while not self._closed.wait(_TICK):
+                self._tick()
+
+    def _tick(self) -> None:
+        """Tell the engine how the disk is, and log for it: a blocked stderr must not stall it."""
+        assert self._writer is not None
+        events, self._behind = self._call("tick", self._writer.alarm is not None)
+        for event in events:
+            log.warning(**event)
+        if (alarm := self.storage_alarm) != self._logged_alarm:
+            log.error("storage alarm", reason=alarm) if alarm else log.info("storage recovered")
+            self._logged_alarm = alarm

@@ -1,0 +1,63 @@
+"""Refits, run in processes of low priority so that they never delay a step."""
+
+import contextlib
+import os
+import queue
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from kernloop.engine.children import Child, join_parent
+
+NICENESS = 10  # at 19, any busy process on the machine would all but stop the learning
+MAX_LEARNERS = 4
+DEADLINE = 600.0  # seconds for one refit
+
+
+class Learners:
+    """One starts at once, and more only when jobs queue."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(max(min((os.cpu_count() or 1) - 1, MAX_LEARNERS), 1))
+        self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
+        self._idle.put(Child(__name__))
+
+    def submit(self, job: Any) -> Future[Any]:
+        return self._threads.submit(self._run, job)
+
+    def _run(self, job: Any) -> Any:
+        for _ in range(2):  # the first may have been killed while it was idle
+            try:
+                learner = self._idle.get_nowait()
+            except queue.Empty:
+                learner = Child(__name__)
+            with contextlib.suppress(EOFError, OSError):
+                learner.channel.send(job)
+                if learner.channel.poll(DEADLINE):
+                    refit, failure = learner.channel.recv()
+                    self._idle.put(learner)
+                    if failure:
+                        raise RuntimeError(failure)
+                    return refit
+            learner.stop()
+        raise RuntimeError("the learner died or hung, twice")
+
+
+def main() -> None:
+    channel = join_parent()
+    os.nice(NICENESS)
+    from kernloop.loop import warm_up
+
+    warm_up()
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            job = channel.recv()
+            try:
+                answer = job.run(), None
+            except Exception:
+                answer = None, traceback.format_exc()
+            channel.send(answer)
+
+
+if __name__ == "__main__":
+    main()

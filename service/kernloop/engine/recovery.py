@@ -1,0 +1,55 @@
+"""Bring a loop back: its newest good checkpoint, then every record after it."""
+
+import contextlib
+import time
+
+from kernloop.engine import records
+from kernloop.engine.journal import Journal
+from kernloop.engine.records import Segment
+from kernloop.engine.served import Served
+
+# What an operator asked for holds even where damage has cut off the samples before it.
+_ORDERS = {"set_mode", "set_setpoint", "set_manual", "freeze", "abort_commissioning", "configure"}
+
+
+def recover(journal: Journal) -> Served:
+    """Raises ValueError if no checkpoint can be read."""
+    problems: list[str] = []
+    later: list[Segment] = []
+    for number in reversed(journal.numbers):
+        segment, began = journal.read(number), time.monotonic()
+        try:
+            served = Served.restore(journal.name, segment.checkpoint())
+            for starts, index in segment.stretches():
+                served.rerun(segment, starts)
+                if index is not None:
+                    served.run(*segment.content(index))
+        except Exception as error:  # whatever is wrong with it, an older one may do
+            problems.append(f"{journal.path(number)} cannot be used: {error}")
+            later.insert(0, segment)
+            continue
+        slot = served.slot
+        slot.segment, slot.offset, slot.broken = number, segment.words.size, False
+        slot.checkpoint_size = records.length_of(segment.words[0])
+        slot.backlog = time.monotonic() - began
+        if segment.damaged:
+            problems.append(f"{journal.path(number)} is torn or corrupt")
+        if problems:
+            _obey(served, segment, segment.intact)
+            for unusable in later:
+                _obey(served, unusable, 0)
+            slot.broken = True
+            served.recovery = (
+                f"{'; '.join(problems)}; fell back to the last good checkpoint, and the records "
+                f"after it up to sample {slot.k}"
+            )
+        return served
+    raise ValueError("; ".join(problems))
+
+
+def _obey(served: Served, segment: Segment, first: int) -> None:
+    for index in first + (segment.kinds[first:] == records.COMMAND).nonzero()[0]:
+        with contextlib.suppress(Exception):
+            command, arguments = segment.content(index)
+            if command in _ORDERS:
+                served.run(command, arguments)

@@ -1,0 +1,56 @@
+"""The words for a frame that the kernel refused."""
+
+from kernloop.config import MAX_PREVIEW
+from kernloop.engine.desk import Desk
+from kernloop.engine.served import Served
+from kernloop_client import wire
+from kernloop_client.wire import Cause, StepError
+
+WHOLE_MESSAGE = {
+    Cause.MALFORMED: (
+        "malformed frame: its kind, name length or k is out of range, or its size does not match "
+        "its header"
+    ),
+    Cause.WRONG_VERSION: f"unknown protocol version: this daemon speaks version {wire.VERSION}",
+    Cause.TOO_LARGE: (
+        f"message too large: the limits are {wire.MAX_MESSAGE} bytes and {wire.MAX_BATCH} frames"
+    ),
+}
+
+
+def refuse_message(cause: Cause, start: memoryview) -> bytes:
+    """`start` is the beginning of the message, which may hold a tag."""
+    tag = wire.REQUEST.unpack_from(start)[10] if len(start) >= wire.REQUEST.size else 0
+    return wire.refusal(StepError(WHOLE_MESSAGE[cause], cause), tag)
+
+
+def refuse_frame(cause: Cause, desk: Desk, served: Served | None) -> bytes:
+    frame = desk.request[desk.cursor :].data.cast("B")
+    _, _, _, length, y, d, applied, columns, rows, _, tag, _, k = wire.REQUEST.unpack_from(frame)
+    if served is None:
+        name = bytes(frame[wire.REQUEST.size :][:length]).decode(errors="replace")
+        return wire.refusal(StepError(f"unknown loop {name!r}", cause), tag, k)
+    slot, config = served.slot, served.loop.config
+    p, m, disturbances = len(config.outputs), len(config.inputs), len(config.disturbances)
+    slot.refused += 1
+    if cause == Cause.LEASED:
+        reason = (
+            "is driven by another plant, whose lease ends when it closes or after "
+            f"{slot.lease_time:g} s of silence"
+        )
+    elif cause == Cause.LATE:
+        reason = f"has answered sample {slot.k}, so sample {k} is late"
+    elif cause == Cause.NEEDS_APPLIED:
+        reason = "is in shadow mode, which needs `applied`: what the actuators really did"
+    elif y != p:
+        reason = f"needs {p} value(s) in y, not {y}: wrong shape"
+    elif d != disturbances:
+        reason = f"needs {disturbances} value(s) in d, not {d}: wrong shape"
+    elif applied not in (0, m):
+        reason = f"needs {m} value(s) in applied, not {applied}: wrong shape"
+    else:
+        reason = (
+            f"needs 1 to {MAX_PREVIEW} rows of {p} value(s) in r, not {rows} of {columns}: "
+            "wrong shape"
+        )
+    return wire.refusal(StepError(f"loop {served.name!r} {reason}", cause), tag, k)

@@ -1,0 +1,75 @@
+"""A loop with its slot, and the changes that the journal records. Recovery repeats them here."""
+
+from concurrent.futures import Future
+from typing import Any, Self
+
+import numpy as np
+
+from kernloop.engine import records
+from kernloop.engine.records import Segment
+from kernloop.engine.slot import attach, make_slot, rerun
+from kernloop.loop import Loop
+from kernloop.state import Indices, Matrix
+
+_KEPT = ("k", "u", "mode", "status", "time", "carries_r", "client", "lead", "missed")
+
+
+class Served:
+    def __init__(self, name: str, loop: Loop) -> None:
+        self.name, self.loop, self.slot = name, loop, make_slot(name)
+        self.refit: Future[Any] | None = None
+        self.recovery: str | None = None  # what was lost when the daemon started
+        self.reported = -1, b""  # slot.changes at the last report, and that report
+        self.attach()
+
+    @classmethod
+    def restore(cls, name: str, checkpoint: dict[str, Any]) -> Self:
+        served = cls(name, Loop.restore(checkpoint["loop"]))
+        for key in _KEPT:
+            setattr(served.slot, key, checkpoint["slot"][key])
+        return served
+
+    def checkpoint(self) -> Indices:
+        content = {
+            "format": records.FORMAT,
+            "follows": -1 if self.slot.broken else self.slot.segment,  # with no record missing
+            "config": self.loop.config.model_dump_json(),
+            "slot": {key: getattr(self.slot, key) for key in _KEPT},
+            "loop": self.loop.snapshot(),
+        }
+        return records.record(records.CHECKPOINT, content)
+
+    def attach(self) -> None:
+        attach(self.slot, self.loop.state, self.loop.config)
+
+    def run(self, command: str, arguments: list[Any]) -> None:
+        """Raises ValueError, with nothing changed, if the loop refuses."""
+        try:
+            (self._configure if command == "configure" else getattr(self.loop, command))(*arguments)
+        finally:
+            self.attach()
+
+    def rerun(self, segment: Segment, starts: Indices, advising: bool = False) -> Matrix:
+        """Run recorded steps again, and return their moves."""
+        moves, done = np.empty((starts.size, self.slot.u.size)), 0
+        words, floats = segment.words, segment.floats
+        while True:
+            done += rerun(self.slot, words, floats, starts[done:], moves[done:], advising)
+            if done == starts.size:
+                return moves
+            self._refit_in_place()
+
+    def _refit_in_place(self) -> None:
+        self.slot.asked = False
+        if (job := self.loop.take_refit()) is not None:
+            self.refit = Future()
+            self.refit.set_result(job.run())
+        if self.loop.refit_due:
+            self.run("land", [self.refit and self.refit.result()])
+
+    def _configure(self, config: dict[str, Any], model: Any, sample_time: float | None) -> None:
+        loop = self.loop if model is None else Loop.restore(self.loop.snapshot())
+        loop.reconfigure(config)
+        if model is not None:  # on a copy, so that both apply or neither does
+            loop.load_model(model, sample_time)
+        self.loop = loop

@@ -1,0 +1,215 @@
+"""The engine's one thread: receive a request, call the kernel, send the reply.
+
+Anything else is a chore. Chores are short, and run when no request waits, or one after each reply.
+"""
+
+import collections
+import dataclasses
+import math
+import secrets
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+from kernloop.compiled import entry_point
+from kernloop.engine import json_steps, keys
+from kernloop.engine.desk import REFIT_AWAITED, REFIT_DUE, RESUME, account, frame_words, serve
+from kernloop.engine.loops import Loops
+from kernloop.engine.refusals import WHOLE_MESSAGE, refuse_frame, refuse_message
+from kernloop_client import wire
+from kernloop_client.wire import Cause
+
+MAX_ENVELOPE, MAX_ENVELOPE_PART = 8, 255  # parts before the request, and bytes in each
+MAX_PARKED = 16 << 20  # bytes of requests that wait for refits
+_UNREAD_REQUESTS, _UNREAD_REPLIES = 32, 256  # for each peer
+_MORE, _SEND_MORE = int(zmq.RCVMORE), int(zmq.SNDMORE)
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_send = zmq.backend.Socket.send
+
+
+@dataclasses.dataclass
+class Call:
+    """A request that the kernel could not finish alone."""
+
+    envelope: list[bytes]
+    is_json: bool = False
+    replies: bytes = b""  # to the frames before those that wait
+    frames: bytes = b""
+    deadline: float = math.inf
+
+
+class Server:
+    def __init__(self, folder: Path, address: str, key_folder: Path | None, retention: int) -> None:
+        if key_folder is None and not keys.is_local(address):
+            raise ValueError(
+                f"the step address {address} is not on loopback, so it needs CURVE keys: run "
+                "`kernloop keys DIR`, then serve with --keys DIR"
+            )
+        self._chores: collections.deque[tuple[Callable[..., Any], tuple]] = collections.deque()
+        self._parked: list[Call] = []
+        self._socket = socket = zmq.Context().socket(zmq.ROUTER)
+        socket.rcvhwm, socket.sndhwm = _UNREAD_REQUESTS, _UNREAD_REPLIES
+        socket.maxmsgsize, socket.ipv6 = 4 * wire.MAX_MESSAGE, "[" in address
+        socket.backlog, socket.tcp_keepalive = 4096, 1
+        # Other threads wake this one through the same socket: polling a second costs 10% a step.
+        socket.bind("inproc://bell")
+        self._bell, self._bell_lock = socket.context.socket(zmq.DEALER), threading.Lock()
+        self._bell.routing_id = self._bell_id = secrets.token_hex(16).encode()
+        self._bell.connect("inproc://bell")
+        self._rung = False
+        if key_folder is not None:
+            keys.require_curve(socket, key_folder)
+
+        self.loops = Loops(folder, retention, self.call_soon)
+        self.loops.on_refit = self._unpark
+        self._desk = desk = self.loops.desk
+        self._request, self._reply = desk.request.data.cast("B"), desk.reply.data.cast("B")
+        self._serve, self._account = (
+            entry_point(serve, desk, 0, 0.0),
+            entry_point(account, desk, 0.0),
+        )
+        self.address = _bind(socket, address)
+
+    def call_soon(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """From any thread: have the engine's thread call this between two requests."""
+        self._chores.append((function, arguments))
+        with self._bell_lock:
+            if not self._rung:
+                self._rung = True
+                self._bell.send(b"")
+
+    def run(self) -> None:
+        while True:
+            try:
+                self._answer_requests()
+            except Exception:  # a fault in one request or chore must not end the other loops
+                self.loops.log("engine fault", None, traceback=traceback.format_exc())
+
+    def _answer_requests(self) -> None:
+        socket, desk, request, reply = self._socket, self._desk, self._request, self._reply
+        serve, account, clock = self._serve, self._account, time.monotonic
+        while True:
+            if self._chores or self._parked:
+                self._do_chores()
+            envelope = [socket.recv()]
+            size = socket.recv_into(request)
+            while socket.get(_MORE):
+                if len(envelope) > MAX_ENVELOPE or size > MAX_ENVELOPE_PART:
+                    size = self._discard_rest(envelope)
+                    break
+                envelope.append(request[:size].tobytes())
+                size = socket.recv_into(request)
+
+            outcome = serve(desk, size, clock())
+            if outcome > 0:
+                self._send(envelope, reply[:outcome])
+            else:
+                self._help(envelope, size, outcome)
+            if needy := account(desk, clock()):
+                self._queue(needy)
+
+    def _help(self, envelope: list[bytes], size: int, outcome: int) -> None:
+        if envelope[0] == self._bell_id:
+            self._rung = False
+        elif size and self._request[0] == wire.MAGIC and -outcome in WHOLE_MESSAGE:
+            self._send(envelope, refuse_message(Cause(-outcome), self._request[:size]))
+        elif -outcome in WHOLE_MESSAGE:
+            try:
+                frames = json_steps.to_frame(self._request[:size].tobytes())
+            except ValueError as error:
+                self._send(envelope, json_steps.error(error))
+            else:
+                call = Call(envelope, is_json=True)
+                self._finish(call, self._load(frames, self._desk.started))
+        else:
+            self._finish(Call(envelope), outcome)
+
+    def _load(self, frames: bytes, now: float) -> int:
+        self._request[: len(frames)] = frames
+        return self._serve(self._desk, len(frames), now)
+
+    def _finish(self, call: Call, outcome: int) -> None:
+        desk = self._desk
+        while outcome < 0:
+            served = self.loops.at.get(desk.slot)
+            if -outcome not in (REFIT_DUE, REFIT_AWAITED):
+                refusal = refuse_frame(Cause(-outcome), desk, served)
+                self._reply[8 * desk.written :][: len(refusal)] = refusal
+                desk.written += len(refusal) // 8
+                desk.cursor += frame_words(desk.request, desk.cursor)
+            elif served is not None and not self.loops.land(served):
+                if -outcome == REFIT_AWAITED and self._park(call):
+                    served.slot.seen = call.deadline  # waiting is not silence
+                    return
+                served.slot.overdue = True
+            outcome = self._serve(desk, RESUME, time.monotonic())
+        replies = call.replies + self._reply[:outcome]
+        self._send(call.envelope, json_steps.from_frame(replies) if call.is_json else replies)
+
+    def _park(self, call: Call) -> bool:
+        """Put the rest of a request aside until a refit ends, if it can afford to wait."""
+        desk = self._desk
+        call.frames = self._request[8 * desk.cursor : 8 * desk.size].tobytes()
+        wait_ms = wire.REQUEST.unpack_from(call.frames)[9]
+        call.deadline = min(call.deadline, desk.started + wait_ms / 1000)
+        # Each counts for 4 KiB more, which also bounds their number.
+        held = sum(len(other.frames) + len(other.replies) + 4096 for other in self._parked)
+        if time.monotonic() >= call.deadline or held > MAX_PARKED:
+            return False
+        call.replies += self._reply[: 8 * desk.written]
+        self._parked.append(call)
+        return True
+
+    def _unpark(self) -> None:
+        """Try every waiting request again, in the order they came."""
+        parked, self._parked = self._parked, []
+        for call in parked:
+            self._finish(call, self._load(call.frames, time.monotonic()))
+            self._queue(self._account(self._desk, time.monotonic()))
+
+    def _queue(self, needy: int) -> None:
+        for address in self._desk.stepped[:needy].tolist():
+            self._chores.append((self.loops.tend, (self.loops.at[address],)))
+
+    def _do_chores(self) -> None:
+        """Returns once a request waits, or nothing is left to do."""
+        while self._chores or self._parked:
+            left = (
+                min((call.deadline for call in self._parked), default=math.inf) - time.monotonic()
+            )
+            if left <= 0:
+                self._unpark()
+            elif self._chores:
+                function, arguments = self._chores.popleft()
+                function(*arguments)
+            elif self._socket.poll(math.ceil(1000 * left)):
+                return
+            if self._socket.get(_EVENTS) & _READABLE:
+                return
+
+    def _discard_rest(self, envelope: list[bytes]) -> int:
+        """Drop a message of too many parts. What is left in its place is refused as malformed."""
+        while self._socket.get(_MORE):
+            self._socket.recv()
+        del envelope[envelope.index(b"") + 1 if b"" in envelope else 1 :]
+        return 0
+
+    def _send(self, envelope: list[bytes], reply: bytes | memoryview) -> None:
+        for part in envelope:
+            _send(self._socket, part, _SEND_MORE)
+        _send(self._socket, reply)
+
+
+def _bind(socket: zmq.Socket, address: str) -> str:
+    try:
+        socket.bind(address)
+    except zmq.ZMQError as error:
+        raise OSError(
+            f"cannot listen for steps on {address}: {zmq.strerror(error.errno)}"
+        ) from None
+    return socket.get_string(zmq.LAST_ENDPOINT)
