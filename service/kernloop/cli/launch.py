@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-READY = "kernloop is ready: dashboard and REST at {http}  steps at {step}"
+from kernloop.cli.serve import READY
 
 
 class Daemon:
@@ -33,7 +33,17 @@ class Daemon:
         addresses = ["--http", http.removeprefix("http://"), "--step", step]
         with open(log or os.devnull, "ab") as log_file:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "kernloop", "serve", "--data", data, *addresses, *options],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "kernloop",
+                    "serve",
+                    "--data",
+                    data,
+                    *addresses,
+                    *options,
+                ],
                 stdin=subprocess.PIPE,  # it closes when we die, however we die
                 stdout=subprocess.PIPE,
                 stderr=log_file if log else None,

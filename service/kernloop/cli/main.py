@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 # Each has add_parser(subparsers) and imports nothing heavy until it runs.
-SUBCOMMANDS = ("demo", "serve", "loops", "identify", "replay", "keys")
+SUBCOMMANDS = ("demo", "serve", "create", "loops", "identify", "replay", "keys")
 
 
 class Parser(argparse.ArgumentParser):

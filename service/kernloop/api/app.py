@@ -1,0 +1,78 @@
+"""The FastAPI application: every route, behind the access checks."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from fastapi import APIRouter, FastAPI, HTTPException, Response
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel, Field
+
+from kernloop.api import commands, history, identify, learning, loops
+from kernloop.api.access import Access
+from kernloop.api.metrics import exposition
+from kernloop.api.routing import MAX_BODY_BYTES, Route, TheEngine, problems
+from kernloop.engine.handle import Engine
+
+DASHBOARD = Path(__file__).with_name("dashboard")
+
+daemon = APIRouter(tags=["daemon"], route_class=Route, responses=problems(503))
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+    storage: Literal["ok", "failed"] = Field(description="Control goes on if the disk fails.")
+
+
+@daemon.get("/health", openapi_extra={"security": []})
+async def health(engine: TheEngine) -> Health:
+    """200 while steps can be answered. Needs no token."""
+    if not engine.alive:
+        raise HTTPException(503, "the engine has stopped")
+    return Health(status="ok", storage="failed" if engine.storage_alarm else "ok")
+
+
+@daemon.get("/metrics", response_class=PlainTextResponse)
+def metrics(engine: TheEngine) -> Response:
+    """Every loop's indices, for Prometheus."""
+    return Response(exposition(engine), media_type=CONTENT_TYPE_LATEST)
+
+
+@daemon.get("/", include_in_schema=False)
+async def dashboard() -> FileResponse:
+    return FileResponse(DASHBOARD / "index.html")
+
+
+class App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds the token, which `Access` checks before FastAPI sees a request."""
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}] if self.state.needs_token else []
+        return schema
+
+
+def create_app(engine: Engine, token: str | None) -> FastAPI:
+    app = App(
+        title="kernloop",
+        version=version("kernloop"),
+        description="Configure and watch control loops. Plants step them over ZeroMQ.",
+        docs_url=None,  # both pages load their scripts from the internet
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_BODY_BYTES,
+        responses=problems(401, 403),
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.engine = engine
+    app.state.needs_token = token is not None
+    app.state.identification = identify.Progress()
+    app.include_router(daemon)
+    app.include_router(loops.collection)
+    for routes in (loops, history, commands, learning, identify):
+        app.include_router(routes.router)
+    app.mount("/dashboard", StaticFiles(directory=DASHBOARD))
+    app.add_middleware(Access, token=token)
+    return app
