@@ -11,8 +11,6 @@ Process noise enters along `directions`, one row for each source: a step in each
 step in each input's gain, a step in each output's bias, and a shift of each output.
 """
 
-import math
-
 import numpy as np
 
 from kernloop.compiled import kernel
@@ -64,11 +62,12 @@ def input_reach(model: Model) -> Vector:
 def make_state_space(model: Model) -> StateSpace:
     p, m = model.outputs, model.inputs
     terms = list(zip(model.signal.tolist(), model.lag.tolist(), strict=True))
+    live = {terms[t] for t in model.column[model.theta[: model.row.size] != 0]}
 
     def depth(signal: int, lag: int) -> int:
         if signal < p:
             return lag
-        run = next(n for n in range(lag + 1) if (signal, lag - n - 1) not in terms)
+        run = next(n for n in range(lag + 1) if (signal, lag - n - 1) not in live)
         return min(run, MAX_LOAD_TAPS - 1)
 
     deepest = [max((depth(*t) for t in terms if t[0] == s), default=0) for s in range(p + m)]
@@ -218,4 +217,4 @@ def forget_outputs(
         state[a] = y[space.owner[a]]
         for b in range(state.size):
             covariance[a, b] = covariance[b, a] = 0.0
-        covariance[a, a] = math.pow(spread, 2)
+        covariance[a, a] = spread**2

@@ -1,0 +1,146 @@
+"""A linear model from nothing: the order of each output, and the delay of each input to it.
+
+Least squares on band-passed signals proposes structures quickly. The band-pass removes offsets and
+most of the noise's bias. The likelihood then chooses among them, output by output.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from kernloop.control.learning.estimation import Data, Fit, first_noise, polish, start_fit
+from kernloop.control.state_space import Noise
+from kernloop.models.model import Model, linear_model
+from kernloop.state import Matrix, Vector
+
+ORDERS = (1, 2, 3)
+BANDS = (1 / 80, 1 / 25, 1 / 8)  # the band-pass's lags, in settling times
+LONGEST_DELAY = 0.8  # settling times
+MOST_ROWS = 1200
+ENTRY_PRICE = 10.0  # in -2 log-likelihood
+FINALISTS = 3
+
+
+class Entry(NamedTuple):
+    """One coefficient of the linear part."""
+
+    output: int
+    signal: int
+    lag: int
+
+
+def model_of(
+    entries: dict[Entry, float], bias: Vector, inputs: int, disturbances: int
+) -> Model:
+    """Every output's newest value is a term, so that a network can read it."""
+    terms = {(i, 0) for i in range(len(bias))} | {(e.signal, e.lag) for e in entries}
+    position = {term: t for t, term in enumerate(sorted(terms))}
+    matrix = np.zeros((len(bias), len(terms)))
+    for entry, value in entries.items():
+        matrix[entry.output, position[entry.signal, entry.lag]] = value or 1e-12
+    return linear_model(sorted(terms), matrix, bias, inputs, disturbances)
+
+
+def entries_of(model: Model) -> dict[Entry, float]:
+    places = zip(model.row, model.signal[model.column], model.lag[model.column], strict=True)
+    return {Entry(*map(int, place)): model.theta[n] for n, place in enumerate(places)}
+
+
+def propose(data: Data, outputs: int, inputs: int) -> Fit:
+    recent = max(0, len(data.restarts) - MOST_ROWS)
+    recent_data = replace(
+        data,
+        first=data.first + recent,
+        restarts=np.r_[[1] * max(ORDERS), data.restarts[recent + max(ORDERS) :]],
+        weights=data.weights[recent:],
+    )
+    disturbances = data.signals.shape[1] - outputs - inputs
+    rows = recent_data.first + np.flatnonzero(recent_data.restarts == 0)
+    longest = min(int(LONGEST_DELAY * data.settling), len(rows) // 3, data.first - 5)
+    grams = _band_passed_grams(data, rows, outputs, longest + 2)
+    entries: dict[Entry, float] = {}
+    fits = []
+    for i in range(outputs):
+        alone = replace(
+            recent_data,
+            signals=np.ascontiguousarray(data.signals[:, [i, *range(outputs, outputs + inputs + disturbances)]]),
+            sensor_floor=data.sensor_floor[[i]],
+        )
+        fit = _best_for_output(alone, grams[:, i], rows, inputs, longest)
+        fits.append(fit)
+        for entry, value in entries_of(fit.model).items():
+            entries[Entry(i, entry.signal + outputs - 1 if entry.signal else i, entry.lag)] = value
+    model = model_of(entries, np.array([fit.model.theta[-1] for fit in fits]), inputs, disturbances)
+
+    def joined(parts: list[Vector]) -> Vector:
+        stacked = np.array(parts)
+        return np.r_[stacked[:, : 2 * inputs].mean(axis=0), stacked[:, 2 * inputs :].T.ravel()]
+
+    noise = Noise(
+        sensor=np.concatenate([fit.noise.sensor for fit in fits]),
+        drift=joined([fit.noise.drift for fit in fits]),
+        agitation=joined([fit.noise.agitation for fit in fits]),
+    )
+    return start_fit(model, noise, data)
+
+
+def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) -> np.ndarray:
+    """(bands, outputs, columns, columns). Columns: y(k+1), y(k), ..., then each driver's lags."""
+    change = np.diff(data.signals, axis=0, prepend=data.signals[:1])
+    own = change[rows[:, None] - np.arange(max(ORDERS) + 1), :outputs]
+    driving = change[rows[:, None] - 1 - np.arange(lags), outputs:]
+    table = np.hstack([part.transpose(0, 2, 1).reshape(len(rows), -1) for part in (own, driving)])
+    width, grams = max(ORDERS) + 1, []
+    for band in BANDS:
+        passed = lfilter([1.0], np.poly([np.exp(-1 / (band * data.settling))] * 3), table, axis=0)
+        gram = passed.T @ passed
+        picks = [np.r_[i * width : (i + 1) * width, outputs * width : len(gram)] for i in range(outputs)]
+        grams.append([gram[np.ix_(pick, pick)] for pick in picks])
+    return np.array(grams)
+
+
+def _search_delays(gram: Matrix, order: int, longest: int) -> dict[Entry, float]:
+    """Coordinate search: each driver's delay in turn, with the others held."""
+    width, lags, taps = max(ORDERS) + 1, longest + 2, np.arange(min(order, 2))
+    power = gram.diagonal()[width:].reshape(-1, lags).min(axis=1)
+    drivers = np.flatnonzero(power > 1e-12)
+    delays: dict[int, int] = {}
+    gram = gram + np.diag(1e-11 * gram.diagonal() + 1e-18)
+
+    def solve(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        right = gram[columns, 0]
+        values = np.linalg.solve(gram[columns[:, :, None], columns[:, None]], right[..., None])
+        return values[..., 0], gram[0, 0] - (values[..., 0] * right).sum(axis=1)
+
+    def held() -> np.ndarray:
+        tapped = [width + j * lags + delay + taps for j, delay in delays.items()]
+        return np.concatenate([1 + np.arange(order), *tapped])
+
+    for j in list(drivers) * (3 if len(drivers) > 1 else 1):
+        delays.pop(j, None)
+        tried = width + j * lags + np.arange(longest + 1)[:, None] + taps
+        _, left = solve(np.hstack([np.tile(held(), (len(tried), 1)), tried]))
+        delays[j] = int(np.argmin(left))
+    places = [Entry(0, 0, lag) for lag in range(order)]
+    places += [Entry(0, 1 + int(j), delay + int(tap)) for j, delay in delays.items() for tap in taps]
+    return dict(zip(places, solve(held()[None])[0][0], strict=True))
+
+
+def _best_for_output(data: Data, grams: np.ndarray, rows: np.ndarray, inputs: int, longest: int) -> Fit:
+    def priced(fit: Fit) -> float:
+        return fit.cost + ENTRY_PRICE * fit.model.row.size
+
+    # Third differences leave little but the sensor's noise: their variance is 20 times its own.
+    roughness = np.median(np.abs(np.diff(data.signals[rows, 0], 3))) / 0.6745
+    sensor = np.maximum(data.sensor_floor, roughness**2 / 20)
+    fits = []
+    for gram in grams:
+        for order in ORDERS:
+            entries = _search_delays(gram, order, longest)
+            explained = sum(v * data.signals[rows - 1 - e.lag, e.signal] for e, v in entries.items())
+            bias = np.mean(data.signals[rows, 0] - explained, keepdims=True)
+            model = model_of(entries, bias, inputs, data.signals.shape[1] - 1 - inputs)
+            fits.append(polish(start_fit(model, first_noise(model, sensor), data), data, 2))
+    return min((polish(fit, data, 4) for fit in sorted(fits, key=priced)[:FINALISTS]), key=priced)

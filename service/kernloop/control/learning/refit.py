@@ -1,0 +1,159 @@
+"""One refit, from a copy of the record to a design. A pure function, so it can run anywhere."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from kernloop.config import LoopConfig
+from kernloop.control.design import Design, make_design
+from kernloop.control.forecast import forecast_errors, make_forecast
+from kernloop.control.learning.estimation import (
+    Data,
+    Fit,
+    gram_of,
+    polish,
+    regression,
+    run_filter,
+    solve_step,
+    start_fit,
+    with_prior,
+)
+from kernloop.control.learning.proposals import propose
+from kernloop.control.learning.selection import MAX_ORDER, improve, priced
+from kernloop.control.observer import Observer, make_observer, observe_rows
+from kernloop.control.record import Quality
+from kernloop.models.model import Model, predictions, with_theta
+from kernloop.state import Cube, Indices, Matrix, State, Vector, pack, unpack
+from kernloop.state import Bytes
+
+FEWEST_ROWS = 24
+MEMORY = 15  # settling times over which a row's weight falls to 1/e
+RESPONSE_SCORE = 60.0  # chi-squared at which an output has surely answered the inputs
+FORECASTS = 60
+ACCEPT = 1.0
+_THREADS = ThreadpoolController()
+
+
+class Refit(State):
+    """What a job found. Unless `design` is empty, it is a packed design that should be used."""
+
+    ticket: int
+    design: Bytes
+    silent: Indices  # outputs that did not answer the inputs
+
+
+def refit_of(ticket: int, design: Design | None = None, silent: Indices | None = None) -> Refit:
+    packed = np.frombuffer(b"" if design is None else pack(design), np.uint8).copy()
+    return Refit(ticket=ticket, design=packed, silent=np.zeros(0, int) if silent is None else silent)
+
+
+def design_of(refit: Refit) -> Design | None:
+    return unpack(refit.design.tobytes()) if refit.design.size else None
+
+
+@dataclass(frozen=True)
+class RefitJob:
+    ticket: int
+    config: LoopConfig
+    signals: Matrix
+    quality: Indices
+    memory: int  # rows before the first that can be fitted
+    stride: int
+    settling: int  # ticks
+    sensor_floor: Vector
+    incumbent: Design | None = None
+    fresh: int = 0  # the newest rows, which the incumbent was not fitted to
+    search: bool = True  # look for a structure from nothing, as well as near the incumbent's
+    contest: bool = True  # keep the result only if it beats the incumbent
+
+    def run(self) -> Refit:
+        # One thread: the matrices are small, and sums must not depend on the number of cores.
+        with _THREADS.limit(limits=1), np.errstate(all="ignore"):
+            try:
+                return self._refit()
+            except np.linalg.LinAlgError:
+                return refit_of(self.ticket)
+
+    def _refit(self) -> Refit:
+        data, config, incumbent = self._data(), self.config, self.incumbent
+        if np.count_nonzero(data.restarts == 0) < FEWEST_ROWS:
+            return refit_of(self.ticket)
+        starts = [propose(data, len(config.outputs), len(config.inputs))] if self.search else []
+        if incumbent is not None:
+            starts.append(start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread))
+        starts = [fit for fit in (polish(s, data, 5) for s in starts) if fit.cost < np.inf]
+        seed = config.seed + self.ticket
+        fits = [improve(start, data, config.model_kind, config.model, seed) for start in starts]
+        fit = min(fits, key=priced, default=None)
+        if fit is None or fit.cost == np.inf:
+            return refit_of(self.ticket)
+
+        run = run_filter(fit, data)
+        columns = regression(run, fit.model)
+        x = run.x[data.restarts == 0]
+        if (silent := self._silent_outputs(fit, x, gram_of(columns, data.weights))).size:
+            return refit_of(self.ticket, silent=silent)
+        design = make_design(
+            fit.model, fit.noise, mean_jacobian(fit.model, x), config, self.stride, self.settling
+        )
+        design.spread = fit.spread
+        horizon = design.predictive.blend.size
+        if incumbent is not None and self.contest:
+            held_out = min(self.fresh, len(data.weights) // 3)
+            step = solve_step(gram_of(columns[:-held_out], data.weights[:-held_out]), fit)
+            ahead = int(design.response.dead_time.max()) // 2 + design.predictive.lookahead
+            rivals = (with_theta(fit.model, fit.model.theta + step), fit.noise), (
+                incumbent.model, incumbent.observer.noise)
+            new, old = (
+                np.abs(self._errors(make_observer(*rival, design.response.settling), held_out, ahead)).sum()
+                for rival in rivals
+            )
+            if not new < ACCEPT * old:
+                return refit_of(self.ticket)
+        errors = self._errors(design.observer, len(data.weights), min(horizon, len(x) // 2))
+        if len(errors):
+            design.errors = np.sqrt(np.mean(errors**2, axis=0))
+        healthy = np.isfinite(design.observer.covariances).all() and np.isfinite(errors).all()
+        return refit_of(self.ticket, design if healthy else None)
+
+    def _data(self) -> Data:
+        first = self.memory + int(np.argmax(self.quality[self.memory :] == Quality.GOOD))
+        poor = np.r_[True, self.quality[first + 1 :] != Quality.GOOD]
+        restarts = np.convolve(poor, np.ones(MAX_ORDER))[: len(poor)] > 0
+        age = np.arange(len(poor))[::-1] / (MEMORY * max(self.settling, 40))
+        weights = np.where(restarts, 0.0, np.exp(-age))
+        return Data(self.signals, first, restarts.astype(int), weights, self.settling, self.sensor_floor)
+
+    def _silent_outputs(self, fit: Fit, x: Matrix, gram: Matrix) -> Indices:
+        """Wald's test that an output's input entries, and its network, are all zero."""
+        model = fit.model
+        covariance = np.linalg.inv(with_prior(gram, fit)[0][: model.first_weight, : model.first_weight])
+        driver = model.signal[model.column] - model.outputs
+        scores = np.zeros(model.outputs)
+        for i in range(model.outputs):
+            own = np.flatnonzero((model.row == i) & (driver != i - model.outputs) & (driver < model.inputs))
+            scores[i] = model.theta[own] @ np.linalg.solve(covariance[np.ix_(own, own)], model.theta[own])
+        wanted = np.array([output.weight > 0 for output in self.config.outputs])
+        return np.flatnonzero(wanted & ~(scores > RESPONSE_SCORE))
+
+    def _errors(self, observer: Observer, rows: int, ahead: int) -> Cube:
+        """Run the observer over the record; then forecast from rows spread over the last `rows`."""
+        count = len(self.quality)
+        estimates = np.zeros((count, observer.estimate.size))
+        observer.sensor_floor[:] = self.sensor_floor
+        observe_rows(observer, self.signals, self.quality, self.memory, estimates[self.memory :])
+        starts = np.unique(np.linspace(count - rows - ahead // 2, count - 1 - ahead, FORECASTS).astype(int))
+        starts = starts[(starts >= self.memory + MAX_ORDER) & (starts < count - ahead)]
+        poor = np.cumsum(self.quality != Quality.GOOD)
+        starts = starts[poor[starts + ahead] == poor[starts - MAX_ORDER]]
+        errors = np.zeros((len(starts), ahead, observer.y.size))
+        forecast = make_forecast(observer.space, ahead)
+        forecast_errors(forecast, observer.space, estimates[starts], self.signals, starts, errors)
+        return errors
+
+
+def mean_jacobian(model: Model, x: Matrix) -> Matrix:
+    d_x = np.zeros((len(x), model.outputs, x.shape[1]))
+    predictions(model, x, np.zeros(d_x.shape[:2]), d_x)
+    return d_x.mean(axis=0)
