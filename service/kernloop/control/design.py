@@ -8,8 +8,8 @@ from kernloop.control.pid import Pid, tune_pid
 from kernloop.control.predictive import Predictive, make_predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
 from kernloop.control.response import Response, step_responses, summarise
-from kernloop.control.state_space import Noise
-from kernloop.models.model import Model
+from kernloop.control.state_space import Noise, first_noise
+from kernloop.models.model import Model, linear_model
 from kernloop.state import Matrix, State, Vector
 
 SHORTEST_HORIZON = 6
@@ -36,6 +36,13 @@ class Design(State):
     @property
     def model(self) -> Model:
         return self.observer.space.model
+
+
+def blank_design(config: LoopConfig) -> Design:
+    """Stands in until there is a model."""
+    p, m = len(config.outputs), len(config.inputs)
+    model = linear_model([(p, 0)], np.ones((p, 1)), np.zeros(p), m, len(config.disturbances))
+    return make_design(model, first_noise(model, np.ones(p)), np.zeros((p, 1)), config, 1, 1)
 
 
 def input_rates(config: LoopConfig) -> Vector:

@@ -34,6 +34,7 @@ class StateSpace(State):
     slot: Indices  # (terms,) the output or load state behind each term; -1 for a disturbance
     origin: Indices  # (states,)
     owner: Indices  # (states,) the signal that each state belongs to
+    order: int  # how many past values of an output the model reads
     loads: int  # the first load state; outputs come before it
     gains: int
     biases: int
@@ -45,6 +46,16 @@ class StateSpace(State):
     jacobian: Matrix  # (outputs, states)
     motion: Vector  # (sources,) and squared motions
     scratch: Matrix  # (states, states)
+
+
+def first_noise(model: Model, sensor: Vector) -> Noise:
+    """Where the estimates start, and what a model that came without a record is given."""
+    counts = [model.inputs] * 2 + [model.outputs] * 2
+    return Noise(
+        sensor=sensor,
+        drift=np.repeat([1e-6, 0.0, 1e-7, 1e-9], counts),
+        agitation=np.repeat([1e-3, 0.0, 1e-3, 1e-3], counts),
+    )
 
 
 def input_reach(model: Model) -> Vector:
@@ -88,6 +99,7 @@ def make_state_space(model: Model) -> StateSpace:
         slot=np.array([chain.index((s, depth(s, lag))) if s < p + m else -1 for s, lag in terms]),
         origin=np.r_[[chain.index((s, max(n - 1, 0))) for s, n in chain], gains:states],
         owner=owner,
+        order=max(deepest[:p]) + 1,
         loads=loads,
         gains=gains,
         biases=biases,

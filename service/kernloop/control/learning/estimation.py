@@ -49,16 +49,6 @@ class Fit:
     cost: float = np.inf  # -2 log-likelihood, with the price of the jumps and the ridge
 
 
-def first_noise(model: Model, sensor: Vector) -> Noise:
-    """Where the estimates start, and what a model that came without a record is given."""
-    counts = [model.inputs] * 2 + [model.outputs] * 2
-    return Noise(
-        sensor=sensor,
-        drift=np.repeat([1e-6, 0.0, 1e-7, 1e-9], counts),
-        agitation=np.repeat([1e-3, 0.0, 1e-3, 1e-3], counts),
-    )
-
-
 def start_fit(model: Model, noise: Noise, data: Data, spread: float = 0.01) -> Fit:
     jumps = np.zeros((len(data.restarts), noise.drift.size))
     return Fit(model, noise, jumps, model.theta[model.first_weight :].copy(), spread)

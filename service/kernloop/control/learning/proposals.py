@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.signal import lfilter
 
-from kernloop.control.learning.estimation import Data, Fit, first_noise, polish, start_fit
-from kernloop.control.state_space import Noise
+from kernloop.control.learning.estimation import Data, Fit, polish, start_fit
+from kernloop.control.state_space import Noise, first_noise
 from kernloop.models.model import Model, linear_model
 from kernloop.state import Matrix, Vector
 

@@ -65,6 +65,7 @@ class RefitJob:
     incumbent: Design | None = None
     fresh: int = 0  # the newest rows, which the incumbent was not fitted to
     search: bool = True  # look for a structure from nothing, as well as near the incumbent's
+    passive: bool = False  # nobody tested the plant, so a first model must show that it predicts
     contest: bool = True  # keep the result only if it beats the incumbent
 
     def run(self) -> Refit:
@@ -114,6 +115,8 @@ class RefitJob:
         errors = self._errors(design.observer, len(data.weights), min(horizon, len(x) // 2))
         if len(errors):
             design.errors = np.sqrt(np.mean(errors**2, axis=0))
+        if self.passive and not _beats_standing_still(design, self.signals[self.memory :]):
+            return refit_of(self.ticket)
         healthy = np.isfinite(design.observer.covariances).all() and np.isfinite(errors).all()
         return refit_of(self.ticket, design if healthy else None)
 
@@ -151,6 +154,15 @@ class RefitJob:
         forecast = make_forecast(observer.space, ahead)
         forecast_errors(forecast, observer.space, estimates[starts], self.signals, starts, errors)
         return errors
+
+
+def _beats_standing_still(design: Design, signals: Matrix) -> bool:
+    """Whether each input moved, and forecasts remove most of the error of expecting no change."""
+    model, ahead = design.model, len(design.errors)
+    y, u = np.split(signals[:, : model.outputs + model.inputs], [model.outputs], axis=1)
+    if not ahead or np.ptp(u, axis=0).min() < 0.04 or len(y) < 2 * design.response.settling:
+        return False
+    return bool((design.errors[-1] < 0.5 * np.sqrt(np.mean((y[ahead:] - y[:-ahead]) ** 2, 0))).all())
 
 
 def mean_jacobian(model: Model, x: Matrix) -> Matrix:

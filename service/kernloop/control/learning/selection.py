@@ -52,13 +52,12 @@ def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed:
     y = data.signals[data.first :, : model.outputs][learned]
     reach = input_reach(best.model)
     for grown in list(GROW[kind](best.model, x, y, settings, np.random.default_rng(seed))):
-        if not np.any(grown.theta[: grown.row.size] != best.model.theta[: grown.row.size]):
-            grown.gain[:] = reach
+        grown.gain[:] = reach
         candidate = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())
         candidate, error = _cross_validated(candidate, run, data, SPREADS)
         if error < least:
-            winner, least = candidate, error
-    return polish(locals().get("winner", best), data, 4)
+            best, least = candidate, error
+    return polish(best, data, 4)
 
 
 def _widened(model: Model, data: Data) -> Model:

@@ -1,0 +1,127 @@
+"""Everything that one loop knows, as plain data."""
+
+import numpy as np
+
+from kernloop.config import MAX_PREVIEW, LoopConfig
+from kernloop.control.actuators import Actuators, make_actuators
+from kernloop.control.design import MAX_FUTURE, Design, blank_design
+from kernloop.control.guards import Guards, make_guards
+from kernloop.control.indices import Performance, make_performance
+from kernloop.control.kpca_nn import KpcaNn, make_kpca_nn
+from kernloop.control.oscillation import Oscillation, make_oscillation
+from kernloop.control.probe import Probe, make_probe
+from kernloop.control.record import Record, make_record, stride_for
+from kernloop.control.schedule import Schedule, make_schedule
+from kernloop.control.sensors import Sensors, make_sensors
+from kernloop.control.setpoint import Setpoint, make_setpoint
+from kernloop.state import Matrix, State, Vector
+from kernloop_client.codes import Mode, Status
+
+LAWS = ("predictive", "kpca-nn", "pid")
+PREDICTIVE, KPCA_NN, PID = range(3)
+SHORTEST_SETTLING = 20  # ticks: faster plants are tested and refitted at this pace
+
+
+class Sample(State):
+    """One step's question and its answer, in the user's units."""
+
+    y: Vector
+    r: Matrix  # (MAX_PREVIEW, outputs)
+    rows: int = 0  # of r; with none, the stored setpoint stands
+    d: Vector
+    applied: Vector
+    has_applied: bool = False
+    skipped: int = 0  # samples missed before this one
+    needs_applied: bool = False
+    u: Vector
+    mode: int
+    status: int = Status.OK
+    setpoint: Vector
+    predicted: Vector  # what the model expected this y to be
+
+
+class LoopState(State):
+    sample: Sample
+    centre: Vector  # (signals,) scaled = (value - centre) / half, so each range is [-1, 1]
+    half: Vector
+    now: Vector  # the latest good y and d, and the u that was applied, scaled
+    reading: Vector  # (outputs,) this sample's y, scaled, good or not
+    law: int
+    hold_samples: int
+    settling: int  # the plant's time scale, in ticks
+    mode: int
+    alarm: int = Status.OK
+    frozen: bool = False
+    has_model: bool = False
+    driving: bool = False  # a law made the last move
+    rebase: bool = True  # the next move starts from wherever the actuator is
+    refit_due: bool = False
+    learnable: int = 0  # good ticks in a row
+    wanted: Vector  # (inputs,) the law's move, in the user's units,
+    move: Vector  # and scaled, with its bounds
+    low: Vector
+    high: Vector
+    actuators: Actuators
+    sensors: Sensors
+    setpoint: Setpoint
+    record: Record
+    probe: Probe
+    schedule: Schedule
+    design: Design
+    kpca_nn: KpcaNn
+    guards: Guards
+    oscillation: Oscillation
+    performance: Performance
+
+
+def sizes_of(config: LoopConfig) -> tuple[int, int, int]:
+    return len(config.outputs), len(config.inputs), len(config.disturbances)
+
+
+def stated_ticks(config: LoopConfig, stride: int) -> int:
+    samples = (config.settling_time or 0.0) / config.sample_time
+    return max(round(samples / stride), SHORTEST_SETTLING)
+
+
+def make_loop_state(config: LoopConfig) -> LoopState:
+    sizes = p, m, disturbances = sizes_of(config)
+    stride = stride_for((config.settling_time or 0.0) / config.sample_time)
+    settling, mode = stated_ticks(config, stride), Mode[config.mode.upper()]
+    actuators = make_actuators(config)
+    sample = Sample(
+        y=np.full(p, np.nan),
+        r=np.zeros((MAX_PREVIEW, p)),
+        d=np.full(disturbances, np.nan),
+        applied=np.zeros(m),
+        needs_applied=mode == Mode.SHADOW,
+        u=actuators.command.copy(),
+        mode=mode,
+        setpoint=np.full(p, np.nan),
+        predicted=np.full(p, np.nan),
+    )
+    return LoopState(
+        sample=sample,
+        centre=np.array([(signal.min + signal.max) / 2 for signal in config.signals]),
+        half=np.array([signal.span / 2 for signal in config.signals]),
+        now=np.zeros(sum(sizes)),
+        reading=np.zeros(p),
+        law=LAWS.index(config.controller.law),
+        hold_samples=int(config.hold_seconds / config.sample_time + 1e-6),
+        settling=settling,
+        mode=mode,
+        wanted=actuators.command.copy(),
+        move=np.zeros(m),
+        low=np.zeros(m),
+        high=np.zeros(m),
+        actuators=actuators,
+        sensors=make_sensors(p),
+        setpoint=make_setpoint(p),
+        record=make_record(sizes, stride, settling, MAX_FUTURE),
+        probe=make_probe(config),
+        schedule=make_schedule(sum(sizes)),
+        design=blank_design(config),
+        kpca_nn=make_kpca_nn(config),
+        guards=make_guards(*sizes),
+        oscillation=make_oscillation(p, m),
+        performance=make_performance(p, m),
+    )

@@ -1,0 +1,104 @@
+"""A loop's state under a new configuration, keeping whatever is still valid."""
+
+import numpy as np
+
+from kernloop.config import LoopConfig, Signal
+from kernloop.control.adoption import adopt
+from kernloop.control.design import make_design
+from kernloop.control.loop_state import LoopState, make_loop_state
+from kernloop.control.setpoint import take_setpoint
+from kernloop.control.state_space import Noise
+from kernloop.models.model import rescaled
+from kernloop_client.codes import Mode
+
+
+def _corresponds(old: list, new: list) -> bool:
+    """The same channels in the same places, although some may have new names."""
+    names = [signal.name for signal in old]
+    return len(old) == len(new) and all(
+        signal.name == name or signal.name not in names for signal, name in zip(new, names, strict=True)
+    )
+
+
+def whole_multiple(seconds: float, sample_time: float) -> int:
+    """How many samples make up that time, or 0 if no whole number does."""
+    samples = round(seconds / sample_time)
+    return samples if abs(samples * sample_time - seconds) <= 0.02 * seconds else 0
+
+
+def reconfigured(old: LoopState, before: LoopConfig, config: LoopConfig) -> LoopState:
+    """Builds a new state and leaves the old one as it was."""
+    state, old = make_loop_state(config), old.copy()
+    same_inputs = _corresponds(before.inputs, config.inputs)
+    same_outputs = _corresponds(before.outputs, config.outputs)
+    state.mode = old.mode if config.mode == before.mode else Mode[config.mode.upper()]
+    state.alarm, state.frozen, state.probe.silent = old.alarm, old.frozen, old.probe.silent
+    state.schedule.ticket = old.schedule.ticket
+    if old.performance.samples:
+        _keep_actuators(state, old, before.inputs, config.inputs, same_inputs)
+    elif same_inputs and before.inputs == config.inputs:
+        state.actuators.manual[:] = old.actuators.manual
+    if same_outputs and old.setpoint.rows:
+        state.sample.setpoint[:], state.sample.y[:] = old.sample.setpoint, old.sample.y
+        take_setpoint(state.setpoint, state.sample.setpoint[None], 1, state.centre, state.half)
+    if same_inputs and same_outputs:
+        state.performance, state.guards.culprit = old.performance, old.guards.culprit
+        kept = len(before.disturbances)
+        if _corresponds(before.disturbances, config.disturbances[:kept]):
+            _keep_learning(state, old, before, config)
+    return state
+
+
+def _keep_actuators(
+    state: LoopState, old: LoopState, before: list[Signal], inputs: list[Signal], in_place: bool
+) -> None:
+    new, names = state.actuators, [signal.name for signal in before]
+    for j, signal in enumerate(inputs):
+        if in_place or signal.name in names:
+            was = j if in_place else names.index(signal.name)
+            new.command[j], new.manual[j] = old.actuators.command[was], old.actuators.manual[was]
+    if np.isnan(new.manual).any():
+        new.manual[:] = new.command
+    for values in (new.command, new.manual):
+        np.clip(values, new.min, new.max, out=values)
+    state.sample.u[:] = state.wanted[:] = new.command
+    state.rebase, new.since_takeover = old.rebase, 0
+
+
+def _keep_learning(state: LoopState, old: LoopState, before: LoopConfig, config: LoopConfig) -> None:
+    stride = whole_multiple(old.record.stride * before.sample_time, config.sample_time)
+    if not stride or (not old.has_model and config.settling_time != before.settling_time):
+        return
+    p, shared = len(config.outputs), old.centre.size
+    offset = (state.centre[:shared] - old.centre) / old.half
+    scale = state.half[:shared] / old.half
+    same_record = shared == state.centre.size and stride == old.record.stride
+    unchanged = same_record and not offset.any() and (scale == 1).all()
+    state.settling = old.settling * old.record.stride // state.record.stride
+    if same_record:
+        state.record, state.settling = old.record, old.settling
+        state.record.signals[:] = (old.record.signals - offset) / scale
+        state.record.sums[:] = (old.record.sums - old.record.samples * offset) / scale
+        state.now[:] = (old.now - offset) / scale
+    state.schedule.accepted, state.schedule.attempts = old.schedule.accepted, old.schedule.attempts
+    state.schedule.interval, state.schedule.news = old.schedule.interval, old.schedule.pending
+    if unchanged:
+        state.sensors, state.oscillation = old.sensors, old.oscillation
+        state.probe = old.probe.replace(largest=state.probe.largest)
+    if not old.has_model or config.controller.nominal_gain not in (None, before.controller.nominal_gain):
+        return
+
+    was, noise = old.design, old.design.observer.noise
+    model = rescaled(was.model, offset, scale).replace(disturbances=len(config.disturbances))
+    noise = Noise(sensor=noise.sensor / scale[:p] ** 2, drift=noise.drift, agitation=noise.agitation)
+    d_x = was.d_x * scale[model.signal] / scale[:p, None]
+    design = make_design(model, noise, d_x, config, stride, old.settling)
+    design.spread, design.errors = was.spread, was.errors / scale[:p]
+    same_law = unchanged and state.law == old.law
+    if same_law:
+        design.observer, state.design, state.driving = was.observer, was, old.driving
+        state.actuators.since_takeover, state.wanted[:] = old.actuators.since_takeover, old.wanted
+    adopt(state, config, design, 0 if same_law else None)
+    state.schedule.fresh = old.schedule.fresh
+    if config.model_kind != before.model_kind:
+        state.schedule.news = state.schedule.forced = True

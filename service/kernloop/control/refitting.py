@@ -1,0 +1,119 @@
+"""The loop's side of learning: the plant test's course, the jobs it hands out, and their results."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernloop.config import LoopConfig
+from kernloop.control.adoption import adopt, resize_record
+from kernloop.control.learning.refit import Refit, RefitJob, design_of
+from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
+from kernloop.control.oscillation import PID_LEVEL
+from kernloop.control.probe import LENGTH, SHORTEST, start_probe
+from kernloop.control.record import MAX_SETTLING_TICKS, stride_for
+from kernloop.state import Vector
+from kernloop_client.codes import Status
+
+LONGEST_UNSTATED_TEST = 20_000  # samples
+LEAST_NOISE = 2e-5  # scaled: no sensor is taken to be better than this
+SEARCHES = 4  # the first few refits look for a new structure; after them, one in as many
+
+
+def begin_test(state: LoopState, config: LoopConfig) -> None:
+    stride = state.record.stride
+    settling = stated_ticks(config, stride)
+    deadline = 2 * max(SHORTEST, int(LENGTH * settling)) * stride
+    if config.settling_time is None:
+        settling, deadline = state.settling if state.has_model else settling, LONGEST_UNSTATED_TEST
+    start_probe(state.probe, settling, deadline)
+    state.schedule.pending = state.refit_due = state.driving = False
+    state.guards.nearest.fill(np.inf)
+
+
+def sensor_floor(state: LoopState) -> Vector:
+    """The least variance of each sensor: that of its rounding."""
+    sensors = state.sensors
+    return np.maximum((sensors.smallest_change * sensors.repeats) ** 2 / 12, LEAST_NOISE**2)
+
+
+def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
+    """The job for the record as it stood when the refit was asked for."""
+    record, schedule = state.record, state.schedule
+    rows = max(record.k + 1 - schedule.waited, record.memory + 1)
+    job = RefitJob(
+        ticket=schedule.ticket,
+        config=config,
+        signals=record.signals[:rows].copy(),
+        quality=record.quality[:rows].copy(),
+        memory=record.memory,
+        stride=record.stride,
+        settling=state.settling,
+        sensor_floor=sensor_floor(state),
+    )
+    if state.probe.running or not state.has_model:
+        return replace(job, passive=not state.probe.running)
+    model = state.design.model
+    modelled = set(model.signal[model.column].tolist())
+    overlooked = any(
+        column not in modelled and np.ptp(job.signals[record.memory :, column]) > 0.02
+        for column in range(record.outputs + record.inputs, state.centre.size)
+    )
+    routine = schedule.attempts < SEARCHES or schedule.attempts % SEARCHES == 0
+    return replace(
+        job,
+        incumbent=state.design.copy(),
+        fresh=max(schedule.fresh - schedule.waited, 10),
+        search=schedule.search or routine or overlooked,
+        contest=not schedule.forced,
+    )
+
+
+def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> bool:
+    """Take the result of the pending job. True if it brought a new design."""
+    schedule, probe = state.schedule, state.probe
+    schedule.pending = state.refit_due = False
+    design = None if refit is None else design_of(refit)
+    if probe.running:
+        found = design.response.settling if design else 2 * probe.settling
+        seen_enough = config.settling_time is not None or probe.elapsed >= 1.5 * found
+        out_of_time = probe.elapsed * state.record.stride >= probe.deadline
+        if design is None or not (seen_enough or probe.hurried or out_of_time):
+            _go_on_testing(state, config, refit, found)
+            return False
+        probe.running = state.driving = False
+        state.oscillation.level = schedule.attempts = 0
+    elif state.has_model:
+        schedule.attempts += 1
+    elif design is None and config.settling_time is None:
+        rows = state.record.k - state.record.memory
+        state.settling = int(np.clip(rows // 4, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
+        resize_record(state, config, state.record.stride, state.settling, 0)
+    if design is not None:
+        adopt(state, config, design, schedule.waited)
+        schedule.accepted += 1
+        schedule.forced = False
+        state.oscillation.level = min(state.oscillation.level, PID_LEVEL - 1)
+    schedule.search = False
+    pace = np.clip(0.5 + 0.15 * schedule.attempts, 0.5, 2.0) if state.has_model else 1.0
+    schedule.interval = int(pace * max(state.settling, 30))
+    return design is not None
+
+
+def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit | None, found: int) -> None:
+    """No model yet: test for longer and, with no stated settling time, more slowly. Or give up."""
+    probe, stride = state.probe, state.record.stride
+    if probe.elapsed - state.schedule.waited < probe.length:
+        return  # that fit was asked for early
+    if probe.elapsed * stride >= probe.deadline:
+        probe.running, state.alarm = False, Status.COMMISSIONING_FAILED
+        probe.silent = refit.silent[0] if refit is not None and refit.silent.size else len(config.outputs)
+        return
+    if config.settling_time is None:
+        probe.settling = int(np.clip(found, probe.settling, 2 * probe.settling))
+        if stride_for(probe.settling) > 1 and not state.has_model:
+            stride *= 2
+            probe.settling, probe.elapsed = probe.settling // 2, probe.elapsed // 2
+            probe.backing_until = probe.hurried = 0
+        state.settling = probe.settling = min(probe.settling, MAX_SETTLING_TICKS)
+        resize_record(state, config, stride, state.settling, 0)
+    probe.length = min(probe.elapsed + int(1.1 * probe.settling) + 10, -(-probe.deadline // stride))

@@ -1,0 +1,132 @@
+"""A loop's state, and what it has learned, in an engineer's terms."""
+
+import math
+
+import numpy as np
+
+from kernloop.config import LoopConfig
+from kernloop.control import views
+from kernloop.control.indices import Errors
+from kernloop.control.loop_state import LoopState
+from kernloop.control.oscillation import PID_LEVEL
+from kernloop.control.response import step_responses, summarise
+from kernloop.control.state_space import next_outputs
+from kernloop.models.model import Kind
+from kernloop.state import Vector
+from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Status
+
+PLOTTED_POINTS = 120
+REASONS = {
+    Status.FALLBACK: "the loop oscillated, so the PID drives until a better model is learned",
+    Status.BAD_READING: "a reading is missing, far out of range or a lone spike",
+    Status.READINGS_LOST: "readings have been bad for longer than hold_time",
+    Status.BAD_SETPOINT: "the setpoint is not finite, so the last good one stands",
+    Status.BAD_DISTURBANCE: "a disturbance is missing or far out of range",
+    Status.FROZEN_SENSOR: "{} did not change at all after a large move",
+    Status.DEAD_ACTUATOR: "{} did not follow a large move",
+    Status.REVERSED_GAIN: "{} went against a large move",
+    Status.RUNAWAY: "{} left its range and kept going",
+    Status.OSCILLATION: "the loop kept oscillating under the most cautious tuning",
+    Status.COMMISSIONING_FAILED: "{} left its range during the plant test: "
+    "start nearer to a steady state, or set a smaller probe",
+    Status.CONTROLLER_FAILED: "the control law gave no finite move",
+}
+
+
+def _values(vector: Vector) -> views.Values:
+    return [value if math.isfinite(value) else None for value in vector.tolist()]
+
+
+def _totals(errors: Errors) -> views.ErrorTotals:
+    return {
+        "count": errors.count,
+        "absolute_sum": _values(errors.absolute),
+        "square_sum": _values(errors.square),
+        "recent_rms": _values(np.sqrt(errors.recent_square)),
+    }
+
+
+def _reason(state: LoopState, config: LoopConfig, status: int) -> str | None:
+    outputs, silent = config.outputs, state.probe.silent
+    if status == Status.COMMISSIONING_FAILED and silent >= 0:
+        what = f"{outputs[silent].name} did not answer" if silent < len(outputs) else "no model fits"
+        return f"{what} the plant test: check the wiring, or set a larger probe or settling_time"
+    reason = REASONS.get(Status(status))
+    return reason and reason.format(outputs[state.guards.culprit].name)
+
+
+def report(state: LoopState, config: LoopConfig, can_roll_back: bool) -> views.Report:
+    sample, probe, totals = state.sample, state.probe, state.performance
+    status, manual = state.alarm or sample.status, state.actuators.manual
+    progress = min(probe.elapsed / probe.length, 0.99) if probe.running else float(state.has_model)
+    return {
+        "mode": MODE_NAMES[state.mode],
+        "status": STATUS_NAMES[status],
+        "alarm": STATUS_NAMES[state.alarm] if state.alarm else None,
+        "reason": _reason(state, config, status) if status else None,
+        "frozen": state.frozen,
+        "y": _values(sample.y),
+        "setpoint": _values(sample.setpoint),
+        "predicted": _values(sample.predicted),
+        "u": _values(sample.u),
+        "manual": _values(sample.u if math.isnan(manual[0]) else manual),
+        "samples": totals.samples,
+        "commissioning": {"running": probe.running, "progress": progress},
+        "model": {
+            "kind": Kind(state.design.model.kind).name.lower() if state.has_model else None,
+            "trusted": state.has_model and state.oscillation.level < PID_LEVEL,
+            "refits": state.schedule.accepted,
+            "can_roll_back": can_roll_back,
+        },
+        "indices": {
+            "samples": totals.samples,
+            "auto_samples": totals.auto_samples,
+            "missed_samples": totals.missed_samples,
+            "bad_readings": totals.bad_readings,
+            "tracking_error": _totals(totals.tracking),
+            "model_error": _totals(totals.model),
+            "travel": _values(totals.travel),
+            "saturated_samples": _values(totals.saturated_samples),
+            "oscillation": state.oscillation.level,
+        },
+    }
+
+
+def learned(state: LoopState, config: LoopConfig) -> views.Learned:
+    design, record, p = state.design.copy(), state.record, len(config.outputs)
+    space, model, d_x = design.observer.space, design.model, design.d_x
+    estimate, tick = design.observer.estimate, design.stride * config.sample_time
+    if record.started:
+        estimate[: space.loads] = record.signals[record.k, space.owner[: space.loads]]
+        next_outputs(space, estimate, record.signals, record.k, d_x)
+    steps = step_responses(model, d_x, 8 * state.settling + 2 * int(model.lag.max()))
+    steps[:, :, : model.inputs] *= 1 + estimate[space.gains : space.biases]
+    response = summarise(steps, model.inputs)
+    steps *= state.half[:p, None] / state.half[p:]
+    final = steps[-1]
+    settles = np.abs(final - steps[3 * len(steps) // 4]) <= 0.1 * np.abs(steps).max(axis=0)
+    onset = np.maximum((steps != 0).argmax(axis=0) - 1, 0)
+    reached = (steps / np.where(final == 0, np.inf, final) >= 1 - np.exp(-1)).argmax(axis=0)
+    shown = np.unique(np.linspace(0, min(1.5 * response.settling + 2, len(steps) - 1), PLOTTED_POINTS).astype(int))
+
+    def table(values: np.ndarray, known: np.ndarray) -> list[views.Values]:
+        return [_values(row) for row in np.where(known, values, np.nan)]
+
+    return {
+        "kind": Kind(model.kind).name.lower(),
+        "outputs": [signal.name for signal in config.outputs],
+        "drivers": [signal.name for signal in config.signals[p:]],
+        "sample_time": tick,
+        "settling_time": response.settling * tick,
+        "gains": table(final, settles),
+        "time_constants": table((reached - onset - 0.5) * tick, settles & (final != 0)),
+        "dead_times": table(onset * tick, final != 0),
+        "step_responses": {
+            "time": (shown * tick).tolist(),
+            "values": [[_values(curve) for curve in curves] for curves in steps[shown].transpose(1, 2, 0)],
+        },
+        "prediction_error": {
+            "time": (tick * np.arange(1, len(design.errors) + 1)).tolist(),
+            "values": [_values(curve) for curve in (design.errors * state.half[:p]).T],
+        },
+    }

@@ -1,0 +1,78 @@
+"""The shapes in which a loop describes itself. Values are in the user's units; times in seconds."""
+
+from typing_extensions import TypedDict
+
+Values = list[float | None]  # one for each channel; None where there is none yet
+
+
+class Commissioning(TypedDict):
+    running: bool
+    progress: float  # 0 to 1
+
+
+class ModelStatus(TypedDict):
+    kind: str | None  # of the model in use: `linear` until a network earns its place
+    trusted: bool
+    refits: int
+    can_roll_back: bool
+
+
+class ErrorTotals(TypedDict):
+    count: int
+    absolute_sum: Values
+    square_sum: Values
+    recent_rms: Values
+
+
+class Indices(TypedDict):
+    samples: int
+    auto_samples: int
+    missed_samples: int
+    bad_readings: int
+    tracking_error: ErrorTotals
+    model_error: ErrorTotals  # before learning from the sample
+    travel: Values
+    saturated_samples: Values
+    oscillation: int  # 0 is calm, 1-2 detuned, 3-4 on the fallback PID, 5 tripped
+
+
+class Report(TypedDict):
+    mode: str
+    status: str
+    alarm: str | None
+    reason: str | None
+    frozen: bool
+    y: Values
+    setpoint: Values
+    predicted: Values
+    u: Values
+    manual: Values
+    samples: int
+    commissioning: Commissioning
+    model: ModelStatus
+    indices: Indices
+
+
+class StepResponses(TypedDict):
+    time: list[float]
+    values: list[list[Values]]  # [output][driver][time], for a unit step
+
+
+class PredictionError(TypedDict):
+    time: list[float]  # how far ahead
+    values: list[Values]  # [output][time], RMS
+
+
+class Learned(TypedDict):
+    """About the present operating point. Tables are [output][driver]."""
+
+    kind: str
+    outputs: list[str]
+    drivers: list[str]  # the inputs, then the disturbances
+    sample_time: float  # of the model
+    settling_time: float
+    gains: list[Values]  # None for an integrator
+    time_constants: list[Values]
+    dead_times: list[Values]
+    step_responses: StepResponses
+    prediction_error: PredictionError
