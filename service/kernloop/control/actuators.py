@@ -20,7 +20,7 @@ class Actuators(State):
     max: Vector
     safe: Vector
     rate: Vector  # largest change in one sample
-    manual: Vector
+    manual: Vector  # NaN: wherever the actuator is at the next sample
     command: Vector  # the last move
     actual: Vector  # what the actuator did with it
     overridden: Indices
@@ -38,7 +38,7 @@ def make_actuators(config: LoopConfig) -> Actuators:
         max=np.array([i.max for i in inputs]),
         safe=np.array([i.safe for i in inputs]),
         rate=np.array([(i.rate or np.inf) * config.sample_time for i in inputs]),
-        manual=initial.copy(),
+        manual=np.full(len(inputs), np.nan),
         command=initial.copy(),
         actual=initial.copy(),
         overridden=np.zeros(len(inputs), int),

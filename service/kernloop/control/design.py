@@ -9,7 +9,7 @@ from kernloop.control.predictive import Predictive, make_predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
 from kernloop.control.response import Response, step_responses, summarise
 from kernloop.control.state_space import Noise, first_noise
-from kernloop.models.model import Model, linear_model
+from kernloop.models.model import Model, linear_model, predictions
 from kernloop.state import Matrix, State, Vector
 
 SHORTEST_HORIZON = 6
@@ -20,6 +20,8 @@ ERROR_SOFTNESS = 5.0  # in standard deviations of the sensor's noise
 LEAST_ERROR_SOFTNESS = 0.004
 MOVE_SOFTNESS = 0.005
 LOOKAHEAD = (1.0, 0.1, 2)
+MAX_LAG = 2000  # ticks
+ASSUMED_NOISE = 2e-3  # of a sensor that has not been heard yet
 MAX_FUTURE = 2 * MAX_SETTLING_TICKS
 
 
@@ -30,6 +32,7 @@ class Design(State):
     response: Response
     d_x: Matrix  # the model's Jacobian where the plant has mostly been
     stride: int  # samples in the model's tick
+    looked_ahead: int  # the settling time, in ticks, that bounded its step responses
     spread: float  # the ridge under which its network was fitted
     errors: Matrix  # (ticks ahead, outputs) RMS error of its forecasts; empty if never measured
 
@@ -80,7 +83,9 @@ def make_design(
         delay,
         weight=weight,
         move_cost=(TRAVEL_COST / stride + risk) / speed**2,
-        error_softness=np.maximum(ERROR_SOFTNESS * np.sqrt(noise.sensor * stride), LEAST_ERROR_SOFTNESS),
+        error_softness=np.maximum(
+            ERROR_SOFTNESS * np.sqrt(noise.sensor * stride), LEAST_ERROR_SOFTNESS
+        ),
         move_softness=np.full(m, MOVE_SOFTNESS),
         rate=input_rates(config) * stride,
         lookahead=int(LOOKAHEAD[0] * dead_time + LOOKAHEAD[1] * response.settling + LOOKAHEAD[2]),
@@ -92,6 +97,39 @@ def make_design(
         response=response,
         d_x=d_x,
         stride=stride,
+        looked_ahead=settling,
         spread=0.01,
         errors=np.zeros((0, model.outputs)),
     )
+
+
+def mean_jacobian(model: Model, x: Matrix) -> Matrix:
+    d_x = np.zeros((len(x), model.outputs, x.shape[1]))
+    predictions(model, x, np.zeros(d_x.shape[:2]), d_x)
+    return d_x.mean(axis=0)
+
+
+def design_for(
+    model: Model,
+    config: LoopConfig,
+    stride: int,
+    x: Matrix | None = None,
+    noise: Noise | None = None,
+) -> Design:
+    """For a scaled model that was not fitted here. x holds regressors where it is known to hold."""
+    if model.lag.max() > MAX_LAG:
+        raise ValueError(f"the model looks back {model.lag.max()} steps; the most is {MAX_LAG}")
+    if x is None:  # the centre of the network's data, or else of the ranges
+        x = -np.linalg.lstsq(model.projection, model.shift)[0][None]
+    noise = noise or first_noise(model, np.full(model.outputs, ASSUMED_NOISE**2 / stride))
+    d_x = mean_jacobian(model, x)
+    if not np.isfinite(d_x).all():
+        raise ValueError("the model has no finite gain within this loop's ranges")
+    return make_design(model, noise, d_x, config, stride, MAX_SETTLING_TICKS)
+
+
+def retuned(design: Design, config: LoopConfig) -> Design:
+    """The same model and noise, tuned for this configuration, with an observer that starts afresh."""
+    model, noise = design.model.copy(), design.observer.noise
+    fresh = make_design(model, noise, design.d_x, config, design.stride, design.looked_ahead)
+    return fresh.replace(spread=design.spread, errors=design.errors)

@@ -43,7 +43,9 @@ class Guards(State):
 def make_guards(outputs: int, inputs: int, disturbances: int) -> Guards:
     parts, y = np.zeros((outputs, inputs + disturbances)), np.zeros(outputs)
     watch = Watch(y=y, r=y, u=np.zeros((outputs, inputs)), parts=parts, overdue=y.astype(int))
-    return Guards(parts=parts, still=watch.copy(), astray=watch.copy(), nearest=np.full(outputs, np.inf))
+    return Guards(
+        parts=parts, still=watch.copy(), astray=watch.copy(), nearest=np.full(outputs, np.inf)
+    )
 
 
 @kernel

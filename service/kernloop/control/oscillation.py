@@ -102,7 +102,9 @@ def watch_oscillation(
         swing = _completes_a_run(watch, i, signals[k, i] - r[i], smallest)
         if swing == 0.0:
             continue
-        same_period = abs(watch.half_period[i] - watch.last_half_period) < 0.15 * watch.half_period[i]
+        same_period = (
+            abs(watch.half_period[i] - watch.last_half_period) < 0.15 * watch.half_period[i]
+        )
         unmoved = watch.level > 0 and same_period and swing > 0.95 * watch.last_swing > 0.0
         watch.count.fill(0)
         watch.calm = 0

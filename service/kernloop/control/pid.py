@@ -1,6 +1,6 @@
 """The `pid` law: one PID for each output, in velocity form, so it neither bumps nor winds up.
 
-    du = kp d(e) + ki e - kd d(filtered slope of y),   e = r - y
+du = kp d(e) + ki e - kd d(filtered slope of y),   e = r - y
 """
 
 import numpy as np

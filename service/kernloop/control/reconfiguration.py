@@ -4,19 +4,19 @@ import numpy as np
 
 from kernloop.config import LoopConfig, Signal
 from kernloop.control.adoption import adopt
-from kernloop.control.design import make_design
+from kernloop.control.design import retuned
 from kernloop.control.loop_state import LoopState, make_loop_state
 from kernloop.control.setpoint import take_setpoint
 from kernloop.control.state_space import Noise
 from kernloop.models.model import rescaled
-from kernloop_client.codes import Mode
 
 
 def _corresponds(old: list, new: list) -> bool:
     """The same channels in the same places, although some may have new names."""
     names = [signal.name for signal in old]
     return len(old) == len(new) and all(
-        signal.name == name or signal.name not in names for signal, name in zip(new, names, strict=True)
+        signal.name == name or signal.name not in names
+        for signal, name in zip(new, names, strict=True)
     )
 
 
@@ -31,7 +31,7 @@ def reconfigured(old: LoopState, before: LoopConfig, config: LoopConfig) -> Loop
     state, old = make_loop_state(config), old.copy()
     same_inputs = _corresponds(before.inputs, config.inputs)
     same_outputs = _corresponds(before.outputs, config.outputs)
-    state.mode = old.mode if config.mode == before.mode else Mode[config.mode.upper()]
+    state.mode = old.mode
     state.alarm, state.frozen, state.probe.silent = old.alarm, old.frozen, old.probe.silent
     state.schedule.ticket = old.schedule.ticket
     if old.performance.samples:
@@ -57,15 +57,18 @@ def _keep_actuators(
         if in_place or signal.name in names:
             was = j if in_place else names.index(signal.name)
             new.command[j], new.manual[j] = old.actuators.command[was], old.actuators.manual[was]
-    if np.isnan(new.manual).any():
-        new.manual[:] = new.command
+    if not in_place:
+        new.manual[:] = np.where(np.isnan(new.manual), new.command, new.manual)
+    new.actual[:] = old.actuators.actual if in_place else new.command
     for values in (new.command, new.manual):
         np.clip(values, new.min, new.max, out=values)
     state.sample.u[:] = state.wanted[:] = new.command
     state.rebase, new.since_takeover = old.rebase, 0
 
 
-def _keep_learning(state: LoopState, old: LoopState, before: LoopConfig, config: LoopConfig) -> None:
+def _keep_learning(
+    state: LoopState, old: LoopState, before: LoopConfig, config: LoopConfig
+) -> None:
     stride = whole_multiple(old.record.stride * before.sample_time, config.sample_time)
     if not stride or (not old.has_model and config.settling_time != before.settling_time):
         return
@@ -85,15 +88,21 @@ def _keep_learning(state: LoopState, old: LoopState, before: LoopConfig, config:
     if unchanged:
         state.sensors, state.oscillation = old.sensors, old.oscillation
         state.probe = old.probe.replace(largest=state.probe.largest)
-    if not old.has_model or config.controller.nominal_gain not in (None, before.controller.nominal_gain):
+    if not old.has_model or config.controller.nominal_gain not in (
+        None,
+        before.controller.nominal_gain,
+    ):
         return
 
     was, noise = old.design, old.design.observer.noise
     model = rescaled(was.model, offset, scale).replace(disturbances=len(config.disturbances))
-    noise = Noise(sensor=noise.sensor / scale[:p] ** 2, drift=noise.drift, agitation=noise.agitation)
+    noise = Noise(
+        sensor=noise.sensor / scale[:p] ** 2, drift=noise.drift, agitation=noise.agitation
+    )
     d_x = was.d_x * scale[model.signal] / scale[:p, None]
-    design = make_design(model, noise, d_x, config, stride, old.settling)
-    design.spread, design.errors = was.spread, was.errors / scale[:p]
+    observer = was.observer.replace(space=was.observer.space.replace(model=model), noise=noise)
+    moved = was.replace(observer=observer, d_x=d_x, stride=stride, errors=was.errors / scale[:p])
+    design = retuned(moved, config)
     same_law = unchanged and state.law == old.law
     if same_law:
         design.observer, state.design, state.driving = was.observer, was, old.driving

@@ -42,10 +42,13 @@ def stride_for(settling_samples: float) -> int:
     return max(1, int(np.ceil(settling_samples / MAX_SETTLING_TICKS)))
 
 
-def make_record(sizes: tuple[int, int, int], stride: int, settling: int, future: int) -> Record:
+def make_record(
+    sizes: tuple[int, int, int], stride: int, settling: int, future: int, most_rows: bool = False
+) -> Record:
     """An empty record for (outputs, inputs, disturbances). Times are in ticks."""
     memory = settling + 16
-    capacity = memory + int(np.clip(SETTLING_TIMES_KEPT * settling, MIN_ROWS, MAX_ROWS))
+    rows = int(np.clip(SETTLING_TIMES_KEPT * settling, MIN_ROWS, MAX_ROWS))
+    capacity = memory + (MAX_ROWS if most_rows else rows)
     return Record(
         signals=np.zeros((capacity + future + 1, sum(sizes))),
         quality=np.zeros(capacity, int),

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernloop.config import LoopConfig
 from kernloop.control.adoption import adopt, resize_record
-from kernloop.control.learning.refit import Refit, RefitJob, design_of
+from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
 from kernloop.control.oscillation import PID_LEVEL
 from kernloop.control.probe import LENGTH, SHORTEST, start_probe
@@ -15,7 +15,6 @@ from kernloop.state import Vector
 from kernloop_client.codes import Status
 
 LONGEST_UNSTATED_TEST = 20_000  # samples
-LEAST_NOISE = 2e-5  # scaled: no sensor is taken to be better than this
 SEARCHES = 4  # the first few refits look for a new structure; after them, one in as many
 
 
@@ -106,7 +105,9 @@ def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit | None, fo
         return  # that fit was asked for early
     if probe.elapsed * stride >= probe.deadline:
         probe.running, state.alarm = False, Status.COMMISSIONING_FAILED
-        probe.silent = refit.silent[0] if refit is not None and refit.silent.size else len(config.outputs)
+        probe.silent = (
+            refit.silent[0] if refit is not None and refit.silent.size else len(config.outputs)
+        )
         return
     if config.settling_time is None:
         probe.settling = int(np.clip(found, probe.settling, 2 * probe.settling))

@@ -49,7 +49,9 @@ def _totals(errors: Errors) -> views.ErrorTotals:
 def _reason(state: LoopState, config: LoopConfig, status: int) -> str | None:
     outputs, silent = config.outputs, state.probe.silent
     if status == Status.COMMISSIONING_FAILED and silent >= 0:
-        what = f"{outputs[silent].name} did not answer" if silent < len(outputs) else "no model fits"
+        what = (
+            f"{outputs[silent].name} did not answer" if silent < len(outputs) else "no model fits"
+        )
         return f"{what} the plant test: check the wiring, or set a larger probe or settling_time"
     reason = REASONS.get(Status(status))
     return reason and reason.format(outputs[state.guards.culprit].name)
@@ -107,7 +109,9 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
     settles = np.abs(final - steps[3 * len(steps) // 4]) <= 0.1 * np.abs(steps).max(axis=0)
     onset = np.maximum((steps != 0).argmax(axis=0) - 1, 0)
     reached = (steps / np.where(final == 0, np.inf, final) >= 1 - np.exp(-1)).argmax(axis=0)
-    shown = np.unique(np.linspace(0, min(1.5 * response.settling + 2, len(steps) - 1), PLOTTED_POINTS).astype(int))
+    shown = np.unique(
+        np.linspace(0, min(1.5 * response.settling + 2, len(steps) - 1), PLOTTED_POINTS).astype(int)
+    )
 
     def table(values: np.ndarray, known: np.ndarray) -> list[views.Values]:
         return [_values(row) for row in np.where(known, values, np.nan)]
@@ -123,7 +127,9 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
         "dead_times": table(onset * tick, final != 0),
         "step_responses": {
             "time": (shown * tick).tolist(),
-            "values": [[_values(curve) for curve in curves] for curves in steps[shown].transpose(1, 2, 0)],
+            "values": [
+                [_values(curve) for curve in curves] for curves in steps[shown].transpose(1, 2, 0)
+            ],
         },
         "prediction_error": {
             "time": (tick * np.arange(1, len(design.errors) + 1)).tolist(),

@@ -37,7 +37,9 @@ def note_tick(schedule: Schedule, record: Record, sensors: Sensors) -> None:
     schedule.fresh += 1
     schedule.calm += 1
     for column in range(schedule.mark.size):
-        schedule.smooth[column] += 0.3 * (record.signals[record.k, column] - schedule.smooth[column])
+        schedule.smooth[column] += 0.3 * (
+            record.signals[record.k, column] - schedule.smooth[column]
+        )
         notable = NOTABLE_INPUT
         if column < record.outputs:
             notable = max(NOTABLE_OUTPUT, noise_band(sensors, column))

@@ -31,7 +31,7 @@ def _take_actuators(state: LoopState) -> float:
     sample, actuators, p = state.sample, state.actuators, state.sample.y.size
     rebase = state.rebase or sample.skipped > 0 or state.mode == Mode.SHADOW
     take_applied(actuators, sample.applied, sample.has_applied, rebase)
-    if state.rebase and state.mode == Mode.MANUAL and math.isnan(actuators.manual[0]):
+    if state.mode == Mode.MANUAL and math.isnan(actuators.manual[0]):
         copy(actuators.command, actuators.manual)
     state.rebase = False
     largest = 0.0
@@ -46,7 +46,7 @@ def _take_actuators(state: LoopState) -> float:
         rows = add_gap(record, state.now[p : p + sample.u.size], sample.skipped)
         observer.unseen = LONGEST_COAST if rows else observer.unseen
         state.schedule.waited += rows
-        if sample.skipped > state.hold_samples or largest > 0.0 and rows > 1:
+        if sample.skipped > state.hold_samples or (largest > 0.0 and rows > 1):
             state.driving, actuators.since_takeover = False, 0
     return largest
 
@@ -193,7 +193,7 @@ def _drive(state: LoopState, ticked: bool) -> None:
             _trip(state, alarm)
             return
         state.driving = not state.probe.running
-    elif not (state.driving or state.probe.elapsed and state.probe.running):
+    elif not (state.driving or (state.probe.elapsed and state.probe.running)):
         copy(actuators.command, state.wanted)
     move_towards(actuators, state.wanted)
 
@@ -222,9 +222,11 @@ def advance(state: LoopState) -> bool:
     quality = Quality.GOOD.value
     if not good:
         quality = Quality.UNSEEN.value
-    elif status == Status.BAD_DISTURBANCE or state.alarm != Status.OK:
-        quality = Quality.SEEN.value
-    elif state.frozen and not state.probe.running:
+    elif (
+        status == Status.BAD_DISTURBANCE
+        or state.alarm != Status.OK
+        or (state.frozen and not state.probe.running)
+    ):
         quality = Quality.SEEN.value
     ticked = add_sample(state.record, state.now, quality)
     if ticked:

@@ -186,7 +186,9 @@ def _within(variances: Vector, low: float, high: float) -> Vector:
     return np.where(variances > 0, np.clip(variances, low, high), 0.0)
 
 
-def _revise_jumps(fit: Fit, scores: Matrix, precisions: Matrix, misfit: float, data: Data) -> Matrix:
+def _revise_jumps(
+    fit: Fit, scores: Matrix, precisions: Matrix, misfit: float, data: Data
+) -> Matrix:
     """Keep each jump that still pays its way, and add the strongest new one of each stretch."""
     without = np.maximum(1 - fit.jumps * precisions, 1e-9)  # takes a jump's own variance out
     scores, precisions = scores / without, precisions / without

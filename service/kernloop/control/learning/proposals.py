@@ -31,9 +31,7 @@ class Entry(NamedTuple):
     lag: int
 
 
-def model_of(
-    entries: dict[Entry, float], bias: Vector, inputs: int, disturbances: int
-) -> Model:
+def model_of(entries: dict[Entry, float], bias: Vector, inputs: int, disturbances: int) -> Model:
     """Every output's newest value is a term, so that a network can read it."""
     terms = {(i, 0) for i in range(len(bias))} | {(e.signal, e.lag) for e in entries}
     position = {term: t for t, term in enumerate(sorted(terms))}
@@ -65,7 +63,9 @@ def propose(data: Data, outputs: int, inputs: int) -> Fit:
     for i in range(outputs):
         alone = replace(
             recent_data,
-            signals=np.ascontiguousarray(data.signals[:, [i, *range(outputs, outputs + inputs + disturbances)]]),
+            signals=np.ascontiguousarray(
+                data.signals[:, [i, *range(outputs, outputs + inputs + disturbances)]]
+            ),
             sensor_floor=data.sensor_floor[[i]],
         )
         fit = _best_for_output(alone, grams[:, i], rows, inputs, longest)
@@ -96,7 +96,9 @@ def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) ->
     for band in BANDS:
         passed = lfilter([1.0], np.poly([np.exp(-1 / (band * data.settling))] * 3), table, axis=0)
         gram = passed.T @ passed
-        picks = [np.r_[i * width : (i + 1) * width, outputs * width : len(gram)] for i in range(outputs)]
+        picks = [
+            np.r_[i * width : (i + 1) * width, outputs * width : len(gram)] for i in range(outputs)
+        ]
         grams.append([gram[np.ix_(pick, pick)] for pick in picks])
     return np.array(grams)
 
@@ -124,11 +126,15 @@ def _search_delays(gram: Matrix, order: int, longest: int) -> dict[Entry, float]
         _, left = solve(np.hstack([np.tile(held(), (len(tried), 1)), tried]))
         delays[j] = int(np.argmin(left))
     places = [Entry(0, 0, lag) for lag in range(order)]
-    places += [Entry(0, 1 + int(j), delay + int(tap)) for j, delay in delays.items() for tap in taps]
+    places += [
+        Entry(0, 1 + int(j), delay + int(tap)) for j, delay in delays.items() for tap in taps
+    ]
     return dict(zip(places, solve(held()[None])[0][0], strict=True))
 
 
-def _best_for_output(data: Data, grams: np.ndarray, rows: np.ndarray, inputs: int, longest: int) -> Fit:
+def _best_for_output(
+    data: Data, grams: np.ndarray, rows: np.ndarray, inputs: int, longest: int
+) -> Fit:
     def priced(fit: Fit) -> float:
         return fit.cost + ENTRY_PRICE * fit.model.row.size
 
@@ -139,7 +145,9 @@ def _best_for_output(data: Data, grams: np.ndarray, rows: np.ndarray, inputs: in
     for gram in grams:
         for order in ORDERS:
             entries = _search_delays(gram, order, longest)
-            explained = sum(v * data.signals[rows - 1 - e.lag, e.signal] for e, v in entries.items())
+            explained = sum(
+                v * data.signals[rows - 1 - e.lag, e.signal] for e, v in entries.items()
+            )
             bias = np.mean(data.signals[rows, 0] - explained, keepdims=True)
             model = model_of(entries, bias, inputs, data.signals.shape[1] - 1 - inputs)
             fits.append(polish(start_fit(model, first_noise(model, sensor), data), data, 2))

@@ -1,12 +1,12 @@
 """One refit, from a copy of the record to a design. A pure function, so it can run anywhere."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kernloop.config import LoopConfig
-from kernloop.control.design import Design, make_design
+from kernloop.control.design import Design, make_design, mean_jacobian
 from kernloop.control.forecast import forecast_errors, make_forecast
 from kernloop.control.learning.estimation import (
     Data,
@@ -23,11 +23,11 @@ from kernloop.control.learning.proposals import propose
 from kernloop.control.learning.selection import MAX_ORDER, improve, priced
 from kernloop.control.observer import Observer, make_observer, observe_rows
 from kernloop.control.record import Quality
-from kernloop.models.model import Model, predictions, with_theta
-from kernloop.state import Cube, Indices, Matrix, State, Vector, pack, unpack
-from kernloop.state import Bytes
+from kernloop.models.model import with_theta
+from kernloop.state import Bytes, Cube, Indices, Matrix, State, Vector, pack, unpack
 
 FEWEST_ROWS = 24
+LEAST_NOISE = 2e-5  # scaled: no sensor is taken to be better than this
 MEMORY = 15  # settling times over which a row's weight falls to 1/e
 RESPONSE_SCORE = 60.0  # chi-squared at which an output has surely answered the inputs
 FORECASTS = 60
@@ -45,7 +45,9 @@ class Refit(State):
 
 def refit_of(ticket: int, design: Design | None = None, silent: Indices | None = None) -> Refit:
     packed = np.frombuffer(b"" if design is None else pack(design), np.uint8).copy()
-    return Refit(ticket=ticket, design=packed, silent=np.zeros(0, int) if silent is None else silent)
+    return Refit(
+        ticket=ticket, design=packed, silent=np.zeros(0, int) if silent is None else silent
+    )
 
 
 def design_of(refit: Refit) -> Design | None:
@@ -82,7 +84,9 @@ class RefitJob:
             return refit_of(self.ticket)
         starts = [propose(data, len(config.outputs), len(config.inputs))] if self.search else []
         if incumbent is not None:
-            starts.append(start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread))
+            starts.append(
+                start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread)
+            )
         starts = [fit for fit in (polish(s, data, 5) for s in starts) if fit.cost < np.inf]
         seed = config.seed + self.ticket
         fits = [improve(start, data, config.model_kind, config.model, seed) for start in starts]
@@ -104,10 +108,14 @@ class RefitJob:
             held_out = min(self.fresh, len(data.weights) // 3)
             step = solve_step(gram_of(columns[:-held_out], data.weights[:-held_out]), fit)
             ahead = int(design.response.dead_time.max()) // 2 + design.predictive.lookahead
-            rivals = (with_theta(fit.model, fit.model.theta + step), fit.noise), (
-                incumbent.model, incumbent.observer.noise)
+            rivals = (
+                (with_theta(fit.model, fit.model.theta + step), fit.noise),
+                (incumbent.model, incumbent.observer.noise),
+            )
             new, old = (
-                np.abs(self._errors(make_observer(*rival, design.response.settling), held_out, ahead)).sum()
+                np.abs(
+                    self._errors(make_observer(*rival, design.response.settling), held_out, ahead)
+                ).sum()
                 for rival in rivals
             )
             if not new < ACCEPT * old:
@@ -126,17 +134,25 @@ class RefitJob:
         restarts = np.convolve(poor, np.ones(MAX_ORDER))[: len(poor)] > 0
         age = np.arange(len(poor))[::-1] / (MEMORY * max(self.settling, 40))
         weights = np.where(restarts, 0.0, np.exp(-age))
-        return Data(self.signals, first, restarts.astype(int), weights, self.settling, self.sensor_floor)
+        return Data(
+            self.signals, first, restarts.astype(int), weights, self.settling, self.sensor_floor
+        )
 
     def _silent_outputs(self, fit: Fit, x: Matrix, gram: Matrix) -> Indices:
         """Wald's test that an output's input entries, and its network, are all zero."""
         model = fit.model
-        covariance = np.linalg.inv(with_prior(gram, fit)[0][: model.first_weight, : model.first_weight])
+        covariance = np.linalg.inv(
+            with_prior(gram, fit)[0][: model.first_weight, : model.first_weight]
+        )
         driver = model.signal[model.column] - model.outputs
         scores = np.zeros(model.outputs)
         for i in range(model.outputs):
-            own = np.flatnonzero((model.row == i) & (driver != i - model.outputs) & (driver < model.inputs))
-            scores[i] = model.theta[own] @ np.linalg.solve(covariance[np.ix_(own, own)], model.theta[own])
+            own = np.flatnonzero(
+                (model.row == i) & (driver != i - model.outputs) & (driver < model.inputs)
+            )
+            scores[i] = model.theta[own] @ np.linalg.solve(
+                covariance[np.ix_(own, own)], model.theta[own]
+            )
         wanted = np.array([output.weight > 0 for output in self.config.outputs])
         return np.flatnonzero(wanted & ~(scores > RESPONSE_SCORE))
 
@@ -146,7 +162,9 @@ class RefitJob:
         estimates = np.zeros((count, observer.estimate.size))
         observer.sensor_floor[:] = self.sensor_floor
         observe_rows(observer, self.signals, self.quality, self.memory, estimates[self.memory :])
-        starts = np.unique(np.linspace(count - rows - ahead // 2, count - 1 - ahead, FORECASTS).astype(int))
+        starts = np.unique(
+            np.linspace(count - rows - ahead // 2, count - 1 - ahead, FORECASTS).astype(int)
+        )
         starts = starts[(starts >= self.memory + MAX_ORDER) & (starts < count - ahead)]
         poor = np.cumsum(self.quality != Quality.GOOD)
         starts = starts[poor[starts + ahead] == poor[starts - MAX_ORDER]]
@@ -162,10 +180,6 @@ def _beats_standing_still(design: Design, signals: Matrix) -> bool:
     y, u = np.split(signals[:, : model.outputs + model.inputs], [model.outputs], axis=1)
     if not ahead or np.ptp(u, axis=0).min() < 0.04 or len(y) < 2 * design.response.settling:
         return False
-    return bool((design.errors[-1] < 0.5 * np.sqrt(np.mean((y[ahead:] - y[:-ahead]) ** 2, 0))).all())
-
-
-def mean_jacobian(model: Model, x: Matrix) -> Matrix:
-    d_x = np.zeros((len(x), model.outputs, x.shape[1]))
-    predictions(model, x, np.zeros(d_x.shape[:2]), d_x)
-    return d_x.mean(axis=0)
+    return bool(
+        (design.errors[-1] < 0.5 * np.sqrt(np.mean((y[ahead:] - y[:-ahead]) ** 2, 0))).all()
+    )

@@ -100,7 +100,9 @@ def _stepwise(wide: Fit, gram: Matrix, data: Data) -> dict[Entry, float]:
 
     inner = matrix[np.ix_(active, active)]
     solved = np.linalg.solve(inner, np.c_[matrix[active], vector[active]])
-    unexplained = np.maximum(matrix.diagonal() - (matrix[active] * solved[:, :-1]).sum(axis=0), 1e-9)
+    unexplained = np.maximum(
+        matrix.diagonal() - (matrix[active] * solved[:, :-1]).sum(axis=0), 1e-9
+    )
     worth = np.where(active, 0.0, (vector - solved[:, -1] @ matrix[active]) ** 2 / unexplained)
     for i in range(model.outputs):
         own = np.flatnonzero(model.row == i)
@@ -151,4 +153,6 @@ def _cross_validated(
 
     error, spread = min((held_out_error(spread), spread) for spread in spreads)
     fit = replace(fit, spread=spread)
-    return replace(fit, model=with_theta(fit.model, fit.model.theta + solve_step(total, fit))), error
+    return replace(
+        fit, model=with_theta(fit.model, fit.model.theta + solve_step(total, fit))
+    ), error

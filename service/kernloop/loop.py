@@ -1,0 +1,377 @@
+"""One control loop: `step(y, r) -> u`. It knows no socket, clock or disk."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernloop.compiled import CACHE_FOLDER, entry_point
+from kernloop.config import MAX_PREVIEW, LoopConfig, ModeName
+from kernloop.control import report, views
+from kernloop.control.adoption import adopt, in_user_units
+from kernloop.control.design import Design, design_for, retuned
+from kernloop.control.kpca_nn import nominal_model
+from kernloop.control.learning.refit import Refit, RefitJob, design_of
+from kernloop.control.learning.warm_start import WarmStartJob, make_warm_start, ticket_of
+from kernloop.control.loop_state import KPCA_NN, LoopState, make_loop_state, sizes_of
+from kernloop.control.reconfiguration import reconfigured, whole_multiple
+from kernloop.control.refitting import begin_test, land_refit, pending_job
+from kernloop.control.setpoint import take_setpoint
+from kernloop.control.step import advance
+from kernloop.models.model import Model, rescaled
+from kernloop.state import Vector, pack, unpack
+from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, Status, StepResult
+
+SNAPSHOT_VERSION = 1
+_WARM = CACHE_FOLDER / "warm"
+_LEARNER = ThreadPoolExecutor(1, "kernloop-learner")
+
+
+class Loop:
+    """Not thread-safe: call it from one thread at a time.
+
+    A method that raises ValueError has changed nothing.
+    """
+
+    def __init__(
+        self,
+        config: LoopConfig | Mapping[str, Any],
+        model: Model | None = None,
+        model_sample_time: float | None = None,
+    ) -> None:
+        config = LoopConfig.model_validate(config)
+        self._bind(config, make_loop_state(config))
+        if model is not None:
+            self.load_model(model, model_sample_time)
+        self._begin()
+
+    def _bind(self, config: LoopConfig, state: LoopState) -> None:
+        self.config, self.state = config, state
+        self._previous: Design | None = None
+        self._taken = 0  # the ticket of the last job handed out
+        self._running: Future[Refit] | None = None
+        self._k = -1
+        sample = state.sample
+        self._sample, self._y, self._r, self._u = sample, sample.y, sample.r[0], sample.u
+        self._outputs = sample.y.shape
+        self._advance = entry_point(advance, state)
+
+    def _begin(self) -> None:
+        """In auto with no model: start from the nominal gain, or else test the plant."""
+        state, config, p = self.state, self.config, len(self.config.outputs)
+        state.sample.needs_applied = state.mode == Mode.SHADOW
+        if state.has_model or state.probe.running:
+            return
+        if (gain := config.controller.nominal_gain) is not None:
+            scaled = gain * state.half[p : p + len(config.inputs)] / state.half[:p, None]
+            self._adopt(design_for(nominal_model(config, scaled), config, 1))
+        elif state.mode == Mode.AUTO and not state.alarm:
+            begin_test(state, config)
+
+    # Stepping
+
+    def step(
+        self,
+        y: ArrayLike,
+        r: ArrayLike | None = None,
+        d: ArrayLike | None = None,
+        applied: ArrayLike | None = None,
+        k: int | None = None,
+    ) -> StepResult:
+        """The move for this sample. Refits run in a thread; one that is due is waited for."""
+        sample, state = self._sample, self.state
+        skipped = 0 if k is None or self._k < 0 else k - self._k - 1
+        if skipped < -1 or (k is not None and not 0 <= k < 2**62):
+            raise ValueError(f"sample {k} is late or out of range: the last one was {self._k}")
+        if skipped >= 0:
+            self._fill(y, r, d, applied)
+            sample.skipped = skipped
+            if state.refit_due:
+                self._start_refit()
+                assert self._running is not None
+                self.land(self._running.result())
+            if self._advance(state):
+                self._start_refit()
+            self._k = self._k + 1 if k is None else k
+        return StepResult(self._u.copy(), MODE_NAMES[sample.mode], STATUS_NAMES[sample.status])
+
+    def _fill(
+        self, y: ArrayLike, r: ArrayLike | None, d: ArrayLike | None, applied: ArrayLike | None
+    ) -> None:
+        sample = self._sample
+        readings = _vector("y", y, sample.y.size)
+        if r is not None:
+            targets = np.asarray(r, float)
+            if targets.ndim < 2 and (sample.y.size == 1 or targets.size == sample.y.size):
+                targets = targets.reshape(-1, sample.y.size)
+            if targets.shape[1:] != sample.y.shape or not 0 < len(targets) <= MAX_PREVIEW:
+                raise ValueError(
+                    f"r needs 1 to {MAX_PREVIEW} rows of {sample.y.size} value(s); "
+                    f"got shape {targets.shape}"
+                )
+        if d is not None or sample.d.size:
+            disturbances = _vector("d", () if d is None else d, sample.d.size)
+        if applied is not None:
+            sample.applied[:] = _vector("applied", applied, sample.u.size)
+        elif sample.needs_applied:
+            raise ValueError("shadow mode needs `applied`: what the actuator really did")
+        sample.y[:], sample.has_applied, sample.rows = readings, applied is not None, 0
+        if r is not None:
+            sample.r[: len(targets)], sample.rows = targets, len(targets)
+        if sample.d.size:
+            sample.d[:] = disturbances
+
+    # Refits, for a caller that runs `advance` itself
+
+    def _start_refit(self) -> None:
+        if job := self.take_refit():
+            self._running = _LEARNER.submit(job.run)
+
+    def take_refit(self) -> RefitJob | None:
+        """The job that the loop has asked for, once."""
+        schedule = self.state.schedule
+        if not schedule.pending or schedule.ticket == self._taken:
+            return None
+        self._taken = schedule.ticket
+        return pending_job(self.state, self.config)
+
+    @property
+    def refit_due(self) -> bool:
+        return self.state.refit_due
+
+    def land(self, refit: Refit | None) -> None:
+        """Take a job's result, or None if it failed. A stale result is ignored."""
+        state, design = self.state, self.state.design
+        if refit is not None and refit.ticket < 0:
+            self._land_warm_start(refit)
+        elif state.schedule.pending and (refit is None or refit.ticket == state.schedule.ticket):
+            had_model = state.has_model
+            if land_refit(state, self.config, refit):
+                self._remember(design if had_model else None)
+
+    # Models
+
+    def _remember(self, design: Design | None) -> None:
+        # The kpca-nn law learns in place, so its way back is the model as it arrived.
+        self._previous = self.state.design.copy() if self.state.law == KPCA_NN else design
+
+    def _adopt(self, design: Design) -> None:
+        state, old = self.state, self.state.design if self.state.has_model else None
+        if state.probe.running:
+            state.probe.running, state.actuators.since_takeover = False, 0
+        state.schedule.pending = state.refit_due = False
+        adopt(state, self.config, design, None)
+        self._remember(old)
+
+    def warm_start(self, u: ArrayLike, y: ArrayLike, d: ArrayLike | None = None) -> None:
+        """Learn from recorded samples. Row k holds y(k), and the u(k) that followed it."""
+        self.land(self.warm_start_job(u, y, d).run())
+
+    def warm_start_job(
+        self, u: ArrayLike, y: ArrayLike, d: ArrayLike | None = None
+    ) -> WarmStartJob:
+        return make_warm_start(self.config, u, y, d, self.state.record.stride, self.state.settling)
+
+    def _land_warm_start(self, refit: Refit) -> None:
+        if refit.ticket != ticket_of(self.config):
+            raise ValueError("the loop's ranges or sample time changed during the warm start")
+        if (design := design_of(refit)) is None:
+            silent = [self.config.outputs[i].name for i in refit.silent]
+            raise ValueError(f"in these samples {', '.join(silent) or 'y'} does not answer u")
+        self._adopt(retuned(design, self.config))
+
+    def load_model(self, model: Model, sample_time: float | None = None) -> None:
+        """Use a model in the user's units. Its sample time may be a multiple of the loop's."""
+        config, state = self.config, self.state
+        if (sizes := (model.outputs, model.inputs, model.disturbances)) != sizes_of(config):
+            raise ValueError(
+                f"the model has {sizes} outputs, inputs and disturbances; "
+                f"the loop has {sizes_of(config)}"
+            )
+        stride = whole_multiple(sample_time or config.sample_time, config.sample_time)
+        if not stride:
+            raise ValueError(
+                f"the model's sample time ({sample_time} s) is not a whole multiple of the "
+                f"loop's ({config.sample_time} s)"
+            )
+        self._adopt(design_for(rescaled(model, state.centre, state.half), config, stride))
+
+    def export_model(self) -> tuple[Model, float]:
+        """The model in the user's units, and its sample time."""
+        self._needs_model()
+        return in_user_units(self.state), self.state.design.stride * self.config.sample_time
+
+    def rollback(self) -> None:
+        """Go back to the model before this one."""
+        if self._previous is None:
+            raise ValueError("there is no earlier model to go back to")
+        self._adopt(retuned(self._previous, self.config))
+        self._remember(None)
+
+    def freeze(self, frozen: bool = True) -> None:
+        """Stop or resume learning. Loads are still rejected while frozen."""
+        state = self.state
+        state.frozen = frozen
+        if frozen and not state.probe.running:
+            state.schedule.pending = state.refit_due = False
+
+    def _needs_model(self) -> None:
+        if not self.state.has_model:
+            raise ValueError("the loop has no model yet")
+
+    # The operator's commands
+
+    def set_mode(self, mode: ModeName) -> None:
+        if mode not in MODE_NAMES.values():
+            raise ValueError(f"mode must be one of {list(MODE_NAMES.values())}; got {mode!r}")
+        if Mode[mode.upper()] != self.state.mode:
+            self._hand_over(Mode[mode.upper()])
+            self._begin()
+
+    def _hand_over(self, mode: Mode) -> None:
+        """Whoever drives next starts from where the actuators are."""
+        state, actuators = self.state, self.state.actuators
+        if state.mode == Mode.SHADOW:
+            np.clip(actuators.actual, actuators.min, actuators.max, out=actuators.command)
+        if state.probe.running:
+            state.probe.running = state.schedule.pending = state.refit_due = False
+        state.mode, state.rebase, state.driving = mode, True, False
+        actuators.manual.fill(np.nan)
+        actuators.since_takeover = 0 if state.performance.samples else actuators.since_takeover
+        state.guards.armed, state.guards.outside = False, 0
+        state.guards.nearest.fill(np.inf)
+
+    def set_setpoint(self, values: ArrayLike) -> None:
+        """The setpoint for steps that carry none."""
+        state, r = self.state, _within("setpoint", values, self.config.outputs)
+        take_setpoint(state.setpoint, r[None], 1, state.centre, state.half)
+        state.sample.setpoint[:] = r
+
+    def set_manual(self, values: ArrayLike) -> None:
+        state, u = self.state, _within("manual value", values, self.config.inputs)
+        if state.alarm:
+            raise ValueError(f"acknowledge the {STATUS_NAMES[state.alarm]} alarm first")
+        if state.mode != Mode.MANUAL or state.probe.running:
+            raise ValueError("a manual value needs manual mode, with no plant test running")
+        state.actuators.manual[:] = u
+
+    def acknowledge(self) -> None:
+        """Clear the alarm. The loop resumes in its mode, from the safe input."""
+        state = self.state
+        if not state.alarm:
+            return
+        if state.alarm == Status.CONTROLLER_FAILED:
+            state.has_model = False
+        state.alarm = state.sample.status = Status.OK
+        state.oscillation.level = min(state.oscillation.level, 2)
+        self._hand_over(Mode(state.mode))
+        self._begin()
+
+    def commission(self) -> None:
+        """Test the plant and learn it afresh. The loop then goes on in its mode."""
+        state = self.state
+        if state.alarm or state.mode == Mode.SHADOW:
+            raise ValueError("the plant test needs manual or auto mode, with no alarm")
+        if not state.probe.running:
+            state.record.quality[:] = np.minimum(state.record.quality, 1)
+            begin_test(state, self.config)
+
+    def abort_commissioning(self) -> None:
+        """Stop the plant test, and go to manual at the inputs from which it started."""
+        state, p = self.state, len(self.config.outputs)
+        if not state.probe.running:
+            raise ValueError("no plant test is running")
+        self._hand_over(Mode.MANUAL)
+        if state.probe.elapsed:
+            inputs = slice(p, p + len(self.config.inputs))
+            state.actuators.manual[:] = (
+                state.centre[inputs] + state.half[inputs] * state.probe.centre
+            )
+
+    def reconfigure(self, config: LoopConfig | Mapping[str, Any]) -> None:
+        config = LoopConfig.model_validate(config)
+        if config == self.config:
+            return
+        before, k, previous = self.config, self._k, self._previous
+        self._bind(config, reconfigured(self.state, before, config))
+        self._k = k
+        if ticket_of(config) == ticket_of(before) and self.state.has_model:
+            self._previous = previous
+        if config.mode != before.mode:
+            self.set_mode(config.mode)
+        self._begin()
+
+    # Describing and storing
+
+    def report(self) -> views.Report:
+        return report.report(self.state, self.config, self._previous is not None)
+
+    def learned(self) -> views.Learned:
+        self._needs_model()
+        return report.learned(self.state, self.config)
+
+    def snapshot(self) -> bytes:
+        body = pack([self.config.model_dump_json(), self.state, self._previous, self._k])
+        return pack([SNAPSHOT_VERSION, body])
+
+    @classmethod
+    def restore(cls, snapshot: bytes) -> Self:
+        version, body = unpack(snapshot)
+        if version != SNAPSHOT_VERSION:
+            raise ValueError(f"snapshot version {version} is not known to this release")
+        config, state, previous, k = unpack(body)
+        loop = cls.__new__(cls)
+        loop._bind(LoopConfig.model_validate_json(config), state)
+        loop._previous, loop._k = previous, k
+        return loop
+
+
+def _vector(name: str, values: ArrayLike, size: int) -> Vector:
+    vector = np.asarray(values, float)
+    if vector.size != size or vector.ndim > 1:
+        raise ValueError(f"{name} needs {size} value(s); got shape {vector.shape}")
+    return vector.reshape(size)
+
+
+def _within(name: str, values: ArrayLike, signals: list) -> Vector:
+    vector = _vector(name, values, len(signals))
+    for value, signal in zip(vector, signals, strict=True):
+        if not signal.min <= value <= signal.max:
+            raise ValueError(
+                f"{name} {value} is outside the range of {signal.name}, {signal.min} to {signal.max}"
+            )
+    return vector
+
+
+def is_compiled() -> bool:
+    """Whether `warm_up` would only load kernels, and not compile them."""
+    return _WARM.exists()
+
+
+@functools.cache
+def warm_up() -> None:
+    """Compile or load every kernel that a loop can need, by running two on a simple lag."""
+    signal = {"min": -1, "max": 1}
+    for controller in ({}, {"law": "kpca-nn", "nominal_gain": [[0.5]]}):
+        loop, y = (
+            Loop(
+                {
+                    "mode": "auto",
+                    "sample_time": 1,
+                    "settling_time": 5,
+                    "controller": controller,
+                    "inputs": [{"name": "u", "safe": 0} | signal],
+                    "outputs": [{"name": "y"} | signal],
+                }
+            ),
+            np.zeros(1),
+        )
+        loop.set_setpoint(y)
+        for _ in range(60):
+            y = 0.5 * (y + loop.step(y).u)
+    with contextlib.suppress(OSError):
+        _WARM.touch()
