@@ -14,7 +14,7 @@ from kernloop.config import MAX_PREVIEW, LoopConfig, ModeName
 from kernloop.control import report, views
 from kernloop.control.adoption import adopt, in_user_units
 from kernloop.control.design import Design, design_for, retuned
-from kernloop.control.kpca_nn import nominal_model
+from kernloop.control.kpca_nn_start import nominal_model
 from kernloop.control.learning.refit import Refit, RefitJob, design_of
 from kernloop.control.learning.warm_start import WarmStartJob, make_warm_start, ticket_of
 from kernloop.control.loop_state import KPCA_NN, LoopState, make_loop_state, sizes_of

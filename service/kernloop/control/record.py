@@ -97,7 +97,7 @@ def _move_rows(record: Record, count: int, last: int) -> None:
 def drop_quiet_rows(record: Record, count: int) -> None:
     """Cut `count` recent rows out, so that a long calm does not push out what was informative."""
     _move_rows(record, record.memory, record.k - count)
-    record.quality[record.k - record.memory + 1] = Quality.SEEN  # the splice is not dynamics
+    record.quality[record.k - record.memory + 1] = Quality.SEEN.value  # the splice is not dynamics
 
 
 @kernel
@@ -107,7 +107,7 @@ def _add_row(record: Record) -> None:
         kept = record.capacity - record.capacity // 8
         _move_rows(record, kept, kept - 1)
     record.k += 1
-    record.quality[record.k] = Quality.UNSEEN
+    record.quality[record.k] = Quality.UNSEEN.value
     for column in range(record.sums.size):
         record.signals[record.k, column] = record.signals[record.k - 1, column]
 
@@ -115,7 +115,7 @@ def _add_row(record: Record) -> None:
 @kernel
 def _clear_tick(record: Record) -> None:
     record.sums.fill(0.0)
-    record.samples, record.readings, record.worst = 0, 0, Quality.GOOD
+    record.samples, record.readings, record.worst = 0, 0, Quality.GOOD.value
 
 
 @kernel
@@ -132,7 +132,7 @@ def add_sample(record: Record, now: Vector, quality: int) -> bool:
         return True
     record.samples += 1
     record.readings += quality != Quality.UNSEEN
-    record.worst = min(record.worst, max(quality, Quality.SEEN))
+    record.worst = min(record.worst, max(quality, Quality.SEEN.value))
     for column in range(now.size):
         record.sums[column] += now[column]
     if record.samples < record.stride:
@@ -142,7 +142,7 @@ def add_sample(record: Record, now: Vector, quality: int) -> bool:
     _add_row(record)
     for column in range(now.size):
         record.signals[record.k, column] = record.sums[column] / record.samples
-    record.quality[record.k] = record.worst if record.readings else Quality.UNSEEN
+    record.quality[record.k] = record.worst if record.readings else Quality.UNSEEN.value
     _clear_tick(record)
     return True
 
@@ -158,5 +158,5 @@ def add_gap(record: Record, u: Vector, samples: int) -> int:
             record.signals[record.k, record.outputs + j] = u[j]
         _add_row(record)
     _clear_tick(record)
-    record.worst = Quality.SEEN
+    record.worst = Quality.SEEN.value
     return rows

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from kernloop.config import LoopConfig
 from kernloop.control.design import design_for
-from kernloop.control.kpca_nn import warm_model
+from kernloop.control.kpca_nn_start import warm_model
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, refit_of
 from kernloop.control.record import MAX_SETTLING_TICKS, Quality, Record, carry_over, make_record
 from kernloop.control.sensors import FAR_OUT, FARTHEST_DISTURBANCE
