@@ -22,7 +22,11 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("log", type=Path, metavar="LOG", help="delimited text, xlsx or MATLAB")
     for role in ("inputs", "outputs"):
         parser.add_argument(
-            f"--{role}", required=True, type=_columns, metavar="A,B", help="names or 1-based numbers"
+            f"--{role}",
+            required=True,
+            type=_columns,
+            metavar="A,B",
+            help="names or 1-based numbers",
         )
     parser.add_argument(
         "--sample-time",
@@ -30,10 +34,14 @@ def add_parser(subparsers: Any) -> None:
         metavar="S",
         help="seconds between rows; a log with a time column is resampled to it",
     )
-    parser.add_argument("--time", metavar="COLUMN", help="the time column, or none (default: found)")
+    parser.add_argument(
+        "--time", metavar="COLUMN", help="the time column, or none (default: found)"
+    )
     parser.add_argument("--model", choices=KINDS, help="default: the best on held-out data")
     parser.add_argument("--test", type=Path, metavar="LOG", help="a second log, only to be scored")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: LOG's name.model.json, here")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: LOG's name.model.json, here"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=run)
 
@@ -52,7 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from kernloop.identification.identify import identify
 
-    with tqdm(total=100, leave=False, bar_format="{percentage:3.0f}% |{bar:24}| {elapsed} {desc}") as bar:
+    with tqdm(
+        total=100, leave=False, bar_format="{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
+    ) as bar:
 
         def progress(done: float, stage: str) -> None:
             bar.n = round(100 * done)
@@ -73,7 +83,11 @@ def run(arguments: argparse.Namespace) -> int:
     for note in result.report.notes:
         print(f"note: {note}", file=sys.stderr)
     if arguments.json:
-        print(json.dumps(result.report.model_dump() | {"model_file": str(model_path), "plot": str(plot_path)}))
+        print(
+            json.dumps(
+                result.report.model_dump() | {"model_file": str(model_path), "plot": str(plot_path)}
+            )
+        )
     else:
         print(*_summary(result.report), f"\nWrote {model_path} and {plot_path}", sep="\n")
     return 0
@@ -83,7 +97,9 @@ def _targets(arguments: argparse.Namespace) -> tuple[Path, Path]:
     """Checked before the fit, so that a typing slip costs neither the wait nor a log."""
     model_path = arguments.out or Path(f"{arguments.log.stem}.model.json")
     if model_path.is_dir() or not model_path.parent.is_dir():
-        raise ValueError(f"cannot write {model_path}: --out must name a file in a folder that exists")
+        raise ValueError(
+            f"cannot write {model_path}: --out must name a file in a folder that exists"
+        )
     plot_path = model_path.with_name(model_path.name.removesuffix(".json") + ".png")
     for log in filter(None, (arguments.log, arguments.test)):
         if any(path.exists() and path.samefile(log) for path in (model_path, plot_path)):
@@ -100,7 +116,9 @@ def _summary(report: "Report") -> list[str]:
 
     heading = f"{'Held-out free run':<18}{'parameters':>10}"
     lines = [heading + "".join(f"  {name:>{width}}" for name in report.outputs)]
-    for kind, parameters, errors in ((c.kind, c.parameters, c.held_out_rmse) for c in report.comparison):
+    for kind, parameters, errors in (
+        (c.kind, c.parameters, c.held_out_rmse) for c in report.comparison
+    ):
         lines.append(line(kind + " (chosen)" * (kind == report.kind), parameters, errors))
     lines += ["", line("RMSE, whole log", "", report.train_rmse)]
     if report.test_rmse is not None:

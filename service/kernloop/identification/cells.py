@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped thousands, and words where one is missing."""
+"""Numbers as people write them: decimal commas, grouped thousands, and words for none."""
 
 import math
 import re
@@ -55,7 +55,7 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 
 def read_numbers(cells: pd.Series, name: str, decimal: str | None, notes: list[str]) -> Vector:
-    """NaN where a cell is empty, not finite or a word. `decimal` settles what the column does not."""
+    """NaN where a cell is empty, not finite or a word. `decimal` decides in case of doubt."""
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float)
         return np.where(np.isfinite(values), values, np.nan)

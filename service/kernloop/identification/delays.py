@@ -1,7 +1,7 @@
 """First guesses for one output's linear model, by least squares on filtered one-step errors.
 
-Noise biases a one-step fit, and the right low-pass filter removes most of that bias. Which filter is
-right is unknown, so each gives a guess and the free-run error decides.
+Noise biases a one-step fit, and the right low-pass filter removes most of that bias. The right
+one is unknown, so each gives a guess and the free-run error decides.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,7 +53,7 @@ def one_step_fits(structure: Structure, windows: Sequence[Window]) -> Iterator[M
     equations = np.column_stack([x, np.ones(len(x)), y])
     for constant in _time_constants(windows):
         filtered = _smoothed(equations, constant, min(order + 1, 3))
-        triangle = np.linalg.qr(filtered, mode="r")
+        triangle = np.asarray(np.linalg.qr(filtered, mode="r"))
         theta = np.linalg.lstsq(triangle[:, :-1], triangle[:, -1], rcond=1e-12)[0]
         poles = np.roots([1, *-theta[:order]])
         if (np.abs(poles) > 1).any():

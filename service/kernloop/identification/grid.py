@@ -80,7 +80,7 @@ def resampled(times: Vector, record: Record, period: float) -> Record:
         return np.where(np.abs(nearest - grid[:-1]) <= reach, values, np.nan)
 
     u = np.column_stack([mean(np.nan_to_num(column)) for column in record.u.T])
-    u[mean(np.isnan(record.u).any(axis=1) * 1.0) > 1e-6] = np.nan
+    u[mean(np.isnan(record.u.sum(axis=1)).astype(float)) > 1e-6] = np.nan
     return Record(np.column_stack([interpolated(column) for column in record.y.T]), u)
 
 

@@ -34,7 +34,7 @@ class Scored(NamedTuple):
 
 def make_folds(windows: Sequence[Window], count: int) -> list[Fold]:
     """Each fold holds out every fourth block."""
-    candidates = [window.weight.any(axis=1) for window in windows]
+    candidates = [window.weight.max(axis=1) > 0 for window in windows]
     for rows in candidates:
         rows[: min(SETTLING_ROWS, len(rows) // 8)] = False
     joined = np.concatenate(candidates)

@@ -61,7 +61,7 @@ def identify(
     time: str | None = None,
     progress: Progress = lambda done, stage: None,
 ) -> Identification:
-    """Columns are names or 1-based numbers. The test log is only scored: no choice depends on it."""
+    """Columns are names or 1-based numbers. The test log is scored, and decides nothing."""
     progress(0.0, "reading")
     with _about("the log"):
         logs = {"log": (training := read_log(log, inputs, outputs, sample_time, time))}
@@ -71,7 +71,10 @@ def identify(
     names = training.outputs + training.inputs
     record = training.record
     model = PlantModel.fit(record.u, record.y, kind, training.sample_time, names, progress)
-    runs = [Run(title, each, model.simulate(each.record.u, each.record.y)) for title, each in logs.items()]
+    runs = [
+        Run(title, each, model.simulate(each.record.u, each.record.y))
+        for title, each in logs.items()
+    ]
     progress(1.0, "done")
     file = model.file.model_copy(update={"named": training.named})
     return Identification(file, _report(model, runs), runs)
@@ -135,7 +138,9 @@ def _report(fitted: PlantModel, runs: list[Run]) -> Report:
         model_sample_time=file.sample_time,
         orders={name: lags(i, i).size for i, name in enumerate(log.outputs)},
         delays={
-            output: {name: lags(i, j).min() * stride for j, name in enumerate(log.inputs, model.outputs)}
+            output: {
+                name: lags(i, j).min() * stride for j, name in enumerate(log.inputs, model.outputs)
+            }
             for i, output in enumerate(log.outputs)
         },
         parameters=model.theta.size,
@@ -148,7 +153,11 @@ def _report(fitted: PlantModel, runs: list[Run]) -> Report:
         test_rmse=by_output(runs[1].rmse()) if len(runs) > 1 else None,
         equation=str(fitted) if file.kind in ("linear", "rational") else None,
         centres=_centres(model, log.record.thinned(stride)) if file.kind == "rbf" else None,
-        notes=[*log.notes, *(f"test log: {n}" for r in runs[1:] for n in r.log.notes), *_remarks(fitted, log)],
+        notes=[
+            *log.notes,
+            *(f"test log: {n}" for r in runs[1:] for n in r.log.notes),
+            *_remarks(fitted, log),
+        ],
     )
 
 
@@ -159,7 +168,9 @@ def _centres(model: Model, record: Record) -> list[Centre]:
     chosen, shares = rank_centres(model, x[:: len(x) // RANKING_ROWS + 1])
     positions = model.gaussians.centres.T
     share = np.bincount(chosen, shares, len(positions))
-    return [Centre(position=positions[i].tolist(), contribution=share[i]) for i in np.argsort(-share)]
+    return [
+        Centre(position=positions[i].tolist(), contribution=share[i]) for i in np.argsort(-share)
+    ]
 
 
 def _remarks(fitted: PlantModel, log: Log) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The linear models worth adding a network to: each output is searched alone, then all are joined."""
+"""The linear models worth adding a network to: one search for each output, then joined."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -34,7 +34,9 @@ def find_linear_parts(
     rows = FIT_READINGS // outputs
 
     def folds_of(windows: Sequence[Window]) -> list[Fold]:
-        return make_folds(windows, int(np.clip(rows // sum(len(w.measured) for w in windows), 1, 4)))
+        return make_folds(
+            windows, int(np.clip(rows // sum(len(w.measured) for w in windows), 1, 4))
+        )
 
     def search(record: Record, lead_in: int, i: int) -> OrderSearch:
         windows = [_one_output(window, i) for window in record.windows(rows, lead_in, limits)]
@@ -79,7 +81,9 @@ def _one_output(window: Window, i: int) -> Window:
     return window._replace(**keep, limits=window.limits[[i]])
 
 
-def _alternatives(searches: list[OrderSearch], best: list[Structure]) -> list[tuple[Structure, ...]]:
+def _alternatives(
+    searches: list[OrderSearch], best: list[Structure]
+) -> list[tuple[Structure, ...]]:
     """What suits a linear model need not suit a nonlinear one, so other orders stay in the race."""
     undelayed = (0,) * len(best[0].delays)
     choices = [tuple(best), *((Structure(n, n, undelayed),) * len(best) for n in (2, 1))]
@@ -93,7 +97,10 @@ def _joined(parts: list[Model], coupled: bool) -> Model:
     """One model from a model of each output. If coupled, every output may read the others too."""
     outputs = len(parts)
     own = [
-        [(i if signal == 0 else signal + outputs - 1, lag) for signal, lag in zip(part.signal, part.lag, strict=True)]
+        [
+            (i if signal == 0 else signal + outputs - 1, lag)
+            for signal, lag in zip(part.signal, part.lag, strict=True)
+        ]
         for i, part in enumerate(parts)
     ]
     terms = sorted({term for listed in own for term in listed})
@@ -102,7 +109,9 @@ def _joined(parts: list[Model], coupled: bool) -> Model:
         matrix[:, [signal < outputs for signal, _ in terms]] = 1e-12  # only non-zero entries learn
     for i, part in enumerate(parts):
         matrix[i, [terms.index(term) for term in own[i]]] = part.theta[:-1] + 1e-300
-    return linear_model(terms, matrix, np.array([part.theta[-1] for part in parts]), parts[0].inputs)
+    return linear_model(
+        terms, matrix, np.array([part.theta[-1] for part in parts]), parts[0].inputs
+    )
 
 
 def _ranked(models: list[Model], folds: list[Fold]) -> list[Scored]:

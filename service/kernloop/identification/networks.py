@@ -32,8 +32,6 @@ FIRST_ITERATIONS = 10
 ROUND_ITERATIONS = 30
 KNOCK_OUT_TERMS = 5  # with more, there are too many monomials to try
 KNOCK_OUT_ROWS = 1500
-HID=6
-DEBUG=0
 
 
 class Trial(NamedTuple):
@@ -72,7 +70,6 @@ class Race:
 
     def go_on(self, allowance: float) -> None:
         while self.runners and self.idle_rounds < 2:
-            if DEBUG: print(self.kind, '%.0e'%self.runners[0].ridge,[(t.base,t.scored.model.shift.size, round(t.error,3)) for t in self.runners])
             self.runners.sort(key=lambda trial: trial.error)
             kept = self.runners[: -(-len(self.runners) // 2)]
             cost = sum(map(self._effort, kept))
@@ -112,10 +109,10 @@ class Race:
         y = np.vstack([window.measured[depth_of(linear) :] for window in windows])
         if not np.isfinite(x).all():
             return
-        settings = ModelSettings(kind=self.kind, hidden=int(np.clip(self.rows**0.5 / HID, 4, 16)))
+        settings = ModelSettings(kind=self.kind, hidden=int(np.clip(self.rows**0.5 / 6, 4, 16)))
         # Only an mlp starts at random, so only there does each fold get its own start.
         seeds = range(len(starts) if self.kind == "mlp" else 1)
-        grown = [GROW[self.kind](linear, x, y, settings, np.random.default_rng(s+SEED)) for s in seeds]
+        grown = [GROW[self.kind](linear, x, y, settings, np.random.default_rng(s)) for s in seeds]
         gain = _drive(linear, x)
         for networks in zip(*grown, strict=True):
             fits = []
@@ -123,7 +120,9 @@ class Race:
                 network = networks[n % len(networks)].replace(gain=gain)
                 theta = np.concatenate([start.model.theta, network.theta[linear.theta.size :]])
                 fits.append(Fit(with_theta(network, theta), start.states))
-            yield Trial(base, [fit.model for fit in fits], Scored(np.inf, fits), FIRST_RIDGE / self.rows)
+            yield Trial(
+                base, [fit.model for fit in fits], Scored(np.inf, fits), FIRST_RIDGE / self.rows
+            )
 
     def _bare_ratio(self) -> Iterator[Trial]:
         """The paper's model: no linear part, and the few monomials that survive the knock-out."""
@@ -136,7 +135,9 @@ class Race:
         depth, outputs = depth_of(linear), linear.outputs
         x = np.vstack([regressors(linear, window, window.measured) for window in windows])
         y = np.vstack([window.measured[depth:] for window in windows])
-        read = np.flatnonzero(np.concatenate([window.weight[depth:].all(axis=1) for window in windows]))
+        read = np.flatnonzero(
+            np.concatenate([window.weight[depth:].all(axis=1) for window in windows])
+        )
         rows = read[:: len(read) // KNOCK_OUT_ROWS + 1]
         if len(rows) < 200:
             return
@@ -144,13 +145,15 @@ class Race:
         y = y[rows] * self.scale[:outputs] + self.offset[:outputs]
         weights = detect_ratio(z, y, candidate_terms(z, outputs))
         lags = np.column_stack([linear.signal, linear.lag])
-        model = rescaled(ratio_model(weights, lags, outputs, linear.inputs), self.offset, self.scale)
+        model = rescaled(
+            ratio_model(weights, lags, outputs, linear.inputs), self.offset, self.scale
+        )
         fits = [at_rest(model, windows)] * len(self.parts.folds)
         yield Trial(base, [model] * len(fits), Scored(np.inf, fits), 0.0)
 
-SEED=0
+
 def _drive(linear: Model, x: Matrix) -> Vector:
-    """How hard the inputs push each output in one sample: the natural size of a network's output."""
+    """How hard the inputs push each output in a sample: the natural size of a network's output."""
     matrix = np.zeros((linear.outputs, x.shape[1]))
     matrix[linear.row, linear.column] = linear.theta[: linear.row.size]
     matrix[:, linear.signal < linear.outputs] = 0

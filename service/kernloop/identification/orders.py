@@ -10,7 +10,6 @@ from kernloop.identification.simulation_error import Fit, Window, at_rest, minim
 from kernloop.models.model import with_theta
 
 MAX_ORDER = 8
-DEBUG=0
 WORTHWHILE = 0.97  # a larger model must cut the error to this share
 NEGLIGIBLE = 1e-6  # of the output's standard deviation: smaller errors count as equal
 ITERATIONS = 25
@@ -43,7 +42,6 @@ class OrderSearch:
             undelayed = (*best[:j], 0, *best[j + 1 :])
             if self.allowance > 0 and WORTHWHILE * error(undelayed) < error(best):
                 best = undelayed
-        if DEBUG: print({k.delays:round(v.error,4) for k,v in self.scores.items()})
         return best
 
     def best(self, delays: tuple[int, ...]) -> Structure:

@@ -49,7 +49,7 @@ class PlantModel:
         names: Sequence[str] | None = None,
         progress: Progress = lambda done, stage: None,
     ) -> Self:
-        """Choose delays, orders and, unless given, the kind. names are the outputs', then inputs'."""
+        """Choose delays, orders and, unless given, the kind. names list outputs, then inputs."""
         record = _record(u, y)
         signals = _checked_signals(record, names)
         if kind not in (None, *get_args(KindName)):
@@ -94,7 +94,9 @@ class PlantModel:
         for segment in record.segments(depth + 1):
             known = np.flatnonzero(np.isfinite(record.y[segment]).any(axis=1))[-1] + 1
             # The first rows answer inputs from before the record, so start later where possible.
-            start = int(min(model.lag.max() + 1 - depth, known // 2, segment.stop - segment.start - depth))
+            start = int(
+                min(model.lag.max() + 1 - depth, known // 2, segment.stop - segment.start - depth)
+            )
             window = record.window(segment, start, segment.stop - segment.start, limits)
             firsts = [window.first(max(known - start, depth + 1))]
             state = minimise(at_rest(model, firsts), firsts, 10, free=slice(0)).states[0]
@@ -143,7 +145,9 @@ def _record(u: ArrayLike, y: ArrayLike, file: ModelFile | None = None, pad: bool
     if len(ys) != len(us):
         raise ValueError(f"u has {len(us)} rows but y has {len(ys)}")
     if file and (us.shape[1], ys.shape[1]) != (len(file.inputs), len(file.outputs)):
-        raise ValueError(f"the model has {len(file.inputs)} input(s) and {len(file.outputs)} output(s)")
+        raise ValueError(
+            f"the model has {len(file.inputs)} input(s) and {len(file.outputs)} output(s)"
+        )
     return Record(ys, us)
 
 
@@ -168,7 +172,9 @@ def _checked_signals(record: Record, names: Sequence[str] | None) -> list[Signal
     for i, (name, column) in enumerate(zip(names, usable.T, strict=True)):
         low, high = np.nanmin(column), np.nanmax(column)
         if high - low < max(1e-9 * abs(high), 1e-15):
-            role, advice = ("output", "") if i < outputs else ("input", ": leave it out, or record it moving")
+            role, advice = (
+                ("output", "") if i < outputs else ("input", ": leave it out, or record it moving")
+            )
             raise ValueError(
                 f"the {role} {name!r} never moves (it is always {high:g}), "
                 f"so nothing can be learned about it{advice}"

@@ -63,7 +63,10 @@ class Record(NamedTuple):
         order = np.lexsort((np.arange(len(pieces)) * 0.618 % 1, worth < 0.5 * worth.max()))
         lengths = np.array([pieces[i][2] - pieces[i][1] for i in order])
         kept = order[np.cumsum(lengths) <= rows][:MAX_WINDOWS]
-        return [self.window(*pieces[i], limits) for i in sorted(kept)]
+        return [
+            self.window(segment, a, b, limits)
+            for segment, a, b in (pieces[i] for i in sorted(kept))
+        ]
 
     def rescaled(self, offset: Vector, scale: Vector) -> "Record":
         """(value - offset) / scale, where those list the outputs and then the inputs."""
@@ -128,7 +131,8 @@ def saturation(y: Vector) -> tuple[float, float]:
         pinned = y == limit
         visits = np.count_nonzero(pinned[1:] & ~pinned[:-1])
         near = np.count_nonzero(np.abs(y - limit) < 0.02 * np.ptp(y)) - pinned.sum()
-        return visits >= 2 and pinned.sum() >= max(10, 0.005 * len(y)) and pinned.sum() > near > 0
+        count = int(pinned.sum())
+        return bool(visits >= 2 and count >= max(10, 0.005 * len(y)) and count > near > 0)
 
     low, high = y.min(), y.max()
     return low if saturates_at(low) else -np.inf, high if saturates_at(high) else np.inf

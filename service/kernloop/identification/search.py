@@ -50,10 +50,15 @@ def search(record: Record, kind: KindName | None, progress: Progress) -> Outcome
 
     with threadpool_limits(1):  # the matrices are small, and sums must not depend on the cores
         parts = find_linear_parts(
-            record, scaled_limits, 0.25 * total, lambda done: progress(0.25 * done, "delays and orders")
+            record,
+            scaled_limits,
+            0.25 * total,
+            lambda done: progress(0.25 * done, "delays and orders"),
         )
         kinds = NETWORKS if kind is None else [name for name in NETWORKS if name == kind]
-        races = _run_races([Race(name, parts, offset, scale) for name in kinds], 0.65 * total, progress)
+        races = _run_races(
+            [Race(name, parts, offset, scale) for name in kinds], 0.65 * total, progress
+        )
 
     def finalist(name: KindName, model: Model, scored: Scored) -> Finalist:
         errors = errors_by_output(scored.fits, parts.folds) / parts.weight * scale[:outputs]
@@ -68,7 +73,9 @@ def search(record: Record, kind: KindName | None, progress: Progress) -> Outcome
 
         def handicapped(entry: tuple[KindName, Scored, float]) -> float:
             is_first = entry[1] is parts.candidates[0]
-            return (entry[1].error + NEGLIGIBLE) * (NONLINEAR_SHARE if is_first else 1 - 0.05 * (entry[0] == "linear"))
+            return (entry[1].error + NEGLIGIBLE) * (
+                NONLINEAR_SHARE if is_first else 1 - 0.05 * (entry[0] == "linear")
+            )
 
         whole = record.led() if parts.lead else record
         for name, scored, ridge in sorted(entries, key=handicapped):
@@ -101,7 +108,12 @@ def _run_races(races: list[Race], allowance: float, progress: Progress) -> list[
 
 
 def _refitted(
-    scored: Scored, ridge: float, parts: LinearParts, record: Record, limits: Matrix, allowance: float
+    scored: Scored,
+    ridge: float,
+    parts: LinearParts,
+    record: Record,
+    limits: Matrix,
+    allowance: float,
 ) -> list[Model]:
     """The folds' fits made into one model that has seen all the data, then the first fold's own.
 
@@ -114,7 +126,10 @@ def _refitted(
     if len(fits) > 1 and mean.model.kind != Kind.LINEAR and fits_well:
         return [mean.model, fits[0].model]
     start = min(fits, key=lambda fit: squared_error(fit, windows))
-    rows = min(int(allowance / 8 / effort(start.model, 10_000) * 10_000), FINAL_READINGS // start.model.outputs)
+    rows = min(
+        int(allowance / 8 / effort(start.model, 10_000) * 10_000),
+        FINAL_READINGS // start.model.outputs,
+    )
     if min(rows, len(record.y)) > 1.1 * sum(len(window.measured) for window in windows):
         more = record.windows(rows, parts.lead_in, limits)
         windows = [window._replace(weight=window.weight * parts.weight) for window in more]
@@ -130,7 +145,9 @@ def _mean(models: Sequence[Model]) -> Model:
     if first.kind != Kind.MLP:
         return with_theta(first, np.mean([model.theta for model in models], axis=0))
     hidden = first.perceptron.activation.size
-    cuts = np.cumsum([first.first_weight, hidden * first.shift.size, hidden, first.outputs * hidden])
+    cuts = np.cumsum(
+        [first.first_weight, hidden * first.shift.size, hidden, first.outputs * hidden]
+    )
     linear, w, b, v, c = zip(*(np.split(model.theta, cuts) for model in models), strict=True)
     joined = np.hstack([part.reshape(first.outputs, hidden) for part in v]).ravel() / len(models)
     theta = np.concatenate([np.mean(linear, axis=0), *w, *b, joined, np.mean(c, axis=0)])

@@ -55,11 +55,13 @@ def _read_text(path: Path) -> list[Column]:
         separator = _separator(lines[len(lines) // 2 :])
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
-            ends = {reader.line_num: [cell.strip() for cell in row] for row in reader}
-            rows = list(ends.values())
+            rows, ends = [], [0]  # a quoted cell can span lines
+            for row in reader:
+                rows.append([cell.strip() for cell in row])
+                ends.append(reader.line_num)
             first, labels = _layout(rows, ragged=separator == " ")
             file.seek(0)
-            for _ in range([0, *ends][first]):
+            for _ in range(ends[first]):
                 file.readline()
             frame = pd.read_csv(
                 file,

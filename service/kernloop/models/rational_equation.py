@@ -12,7 +12,7 @@ DIGITS = 8  # poles near 1 need this many
 
 
 def equation(model: Model, names: Sequence[str]) -> str:
-    """One line for each output, then one for each input z of the ratio that is not a plain signal."""
+    """A line for each output, then for each input z of the ratio that is not a plain signal."""
     x = [
         f"{names[signal]}(k{-lag or ''})"
         for signal, lag in zip(model.signal, model.lag, strict=True)

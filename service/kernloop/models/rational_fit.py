@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import lstsq
 
 from kernloop.models.model import Kind, Model, linear_model, with_network
 from kernloop.models.ratio import DENOMINATOR_FLOOR
@@ -64,12 +65,12 @@ def gradient_rule(data: Regression) -> Vector:
 
 def least_squares(data: Regression) -> Vector:
     """Where the gradient rule heads, in one step: exact without noise, and as biased with it."""
-    return np.linalg.lstsq(data.phi(data.y), data.y)[0]
+    return lstsq(data.phi(data.y), data.y, cond=1e-13)[0]
 
 
 def levenberg_marquardt(data: Regression) -> Vector:
     """Minimises the error y - a / b, from least squares and from a plain polynomial."""
-    polynomial = np.pad(np.linalg.lstsq(data.above, data.y)[0], (0, data.below.shape[1]))
+    polynomial = np.pad(lstsq(data.above, data.y, cond=1e-13)[0], (0, data.below.shape[1]))
     fits = [_descend(data, start) for start in (least_squares(data), polynomial)]
     return min(fits, key=data.squared_error)
 
@@ -79,7 +80,7 @@ def recursive(data: Regression) -> Vector:
     first = Regression(*(part[:BATCH_ROWS] for part in data))
     theta = levenberg_marquardt(first)
     g = first.jacobian(theta)
-    p = np.linalg.inv(g.T @ g + 1e-6 * np.eye(theta.size))
+    p = np.linalg.inv(g.T @ g + 1e-6 * np.eye(theta.size)).astype(float)
     above, below, y = (np.ascontiguousarray(part[BATCH_ROWS:]) for part in data)
     recursive_pass(above, below, y, theta, p, np.empty(theta.size), np.empty(theta.size))
     return theta
@@ -116,9 +117,8 @@ def knock_out(data: Regression, iterations: int = 20) -> tuple[np.ndarray, Vecto
     penalty, least = np.log(rows) + 2 * np.log(theta.size), 1e-20 * (data.y @ data.y) + 1e-300
 
     def bic(kept: np.ndarray, theta: Vector) -> float:
-        return (
-            rows * np.log(max(data.only(kept).squared_error(theta), least)) + penalty * theta.size
-        )
+        squares = max(data.only(kept).squared_error(theta), float(least))
+        return rows * np.log(squares) + penalty * theta.size
 
     while True:
         current = data.only(kept)
@@ -146,7 +146,7 @@ def knock_out(data: Regression, iterations: int = 20) -> tuple[np.ndarray, Vecto
 def candidate_terms(z: Matrix, outputs: int, above: int = 3, below: int = 2) -> list[Term]:
     """Every monomial of z's columns up to these degrees, but for those that add nothing new.
 
-    The square of a two-level input, say, is constant, and in a denominator would free theta's scale.
+    The square of a two-level input is constant, and in a denominator would free theta's scale.
     """
     factors: list[tuple[int, ...]] = []
     basis = np.zeros((len(z), 0))
