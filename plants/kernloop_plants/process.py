@@ -59,7 +59,9 @@ def run_process(arguments: argparse.Namespace) -> int:
         timeout = config["sample_time"] / 2 if arguments.speed == 1 else SIMULATOR_TIMEOUT
         client = stack.enter_context(StepClient(step, loop, timeout))
         schedule = built_in.setpoints if built_in and not arguments.setpoint else None
-        length = None if arguments.forever else arguments.samples or (built_in and built_in.samples)
+        length = arguments.samples
+        if built_in and not (length or arguments.forever):
+            length = built_in.samples
         samples: Iterable[Sample] = islice(run(plant, config, client, pacer, schedule), length)
         if out:
             samples = _recorded(samples, out, config)

@@ -40,7 +40,8 @@ def run(
     """Samples without end.
 
     In real time the plant moves on through the samples that the pacer misses, as a real one would.
-    At any other pace it waits, so that its control does not depend on the machine's load.
+    At any other pace it waits, so that its control does not depend on the machine's load, and a
+    daemon that never answers is an error.
     """
     is_real_time = pacer.period == config["sample_time"]
     outputs, u, k = len(config["outputs"]), initial_inputs(config), 0
@@ -51,7 +52,7 @@ def run(
         readings, r = plant.measure(), schedule()[0] if schedule else None
         d = readings[outputs:] if config["disturbances"] else None
         result = client.step(readings[:outputs], r, d=d, applied=u, k=k)
-        if not pacer.period and result.status in ("daemon_silent", "daemon_lost"):
+        if not is_real_time and result.status in ("daemon_silent", "daemon_lost"):
             raise ConnectionError(f"the daemon stopped answering at sample {k}")
         if result.mode != "shadow":
             u = result.u

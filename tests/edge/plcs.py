@@ -4,7 +4,10 @@ import asyncio
 import struct
 
 from asyncua import Server, ua
+from asyncua.crypto.cert_gen import setup_self_signed_certificate
+from asyncua.crypto.permission_rules import User, UserRole
 from asyncua.sync import ThreadLoop
+from cryptography.x509.oid import ExtendedKeyUsageOID
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
@@ -106,7 +109,8 @@ class OpcUaPlc(Plc):
             self._server.set_endpoint(f"opc.tcp://127.0.0.1:{self.port}")
             await self.secure(self._server)
             self._nodes = {}
-            for tag, kind in dict(temperature="Double", heater="Float", heartbeat="Int16").items():
+            kinds = {"temperature": "Double", "heater": "Float", "heartbeat": "Int16"}
+            for tag, kind in kinds.items():
                 self._nodes[tag] = await self._server.nodes.objects.add_variable(
                     ua.NodeId(tag, 2), tag, 0, ua.VariantType[kind]
                 )
@@ -132,3 +136,35 @@ class OpcUaPlc(Plc):
             code = ua.StatusCodes.Good if value else ua.StatusCodes.UncertainLastUsableValue
             reading = ua.DataValue(ua.Variant(20.0), ua.StatusCode(code))
             await self._nodes["temperature"].write_value(reading)
+
+
+class SecureOpcUaPlc(OpcUaPlc):
+    """Takes only encrypted sessions, of one user."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        (folder / "password").write_text("open sesame\n")
+
+    @property
+    def map(self):
+        files = ",".join(str(self._folder / f) for f in ("bridge.der", "bridge.pem", "plc.der"))
+        return f"""{super().map}
+            security = "Basic256Sha256,SignAndEncrypt,{files}"
+            user = "bridge"
+            password_file = "{self._folder / "password"}"
+        """
+
+    def get_user(self, iserver, username=None, password=None, certificate=None):
+        return User(UserRole.User) if (username, password) == ("bridge", "open sesame") else None
+
+    async def secure(self, server):
+        for name in ("bridge", "plc"):
+            key, certificate = self._folder / f"{name}.pem", self._folder / f"{name}.der"
+            uses = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
+            uri = f"urn:kernloop:{name}"
+            await setup_self_signed_certificate(key, certificate, uri, "localhost", uses, {})
+        await server.set_application_uri(uri)
+        await server.load_certificate(certificate)
+        await server.load_private_key(key)
+        server.set_security_policy([ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt])
+        server.iserver.set_user_manager(self)

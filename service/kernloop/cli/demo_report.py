@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from kernloop_plants import catalogue, gauntlet, pid
 from kernloop_plants.plant import Array
 
-SETPOINT_STYLE = {"color": "black", "linewidth": 0.8, "linestyle": "--", "drawstyle": "steps-mid"}
+SETPOINT_STYLE: dict = {"color": "black", "linewidth": 0.8, "linestyle": "--"}
 
 
 class Comparison(NamedTuple):
