@@ -29,7 +29,8 @@ def load_fmu(path: Path, config: dict) -> Iterator[Advance]:
                 raise ValueError("export it for co-simulation, with FMI 2 or 3")
             inputs = _references(description, config["inputs"], only_inputs=True)
             readings = _references(description, config["outputs"] + config["disturbances"])
-            fmu = instantiate_fmu(fmpy.extract(path, folder), description, "CoSimulation")
+            fmpy.extract(path, folder)
+            fmu = instantiate_fmu(folder, description, "CoSimulation", require_functions=False)
             cleanup.callback(fmu.freeInstance)
             read, write = (
                 (fmu.getReal, fmu.setReal) if is_fmi2 else (fmu.getFloat64, fmu.setFloat64)

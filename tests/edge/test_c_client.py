@@ -27,7 +27,7 @@ def library(tmp_path_factory):
 
 @contextmanager
 def scripted_daemon(script):
-    """Answers request i with u = 10 + i where script[i] is "ok". Holds for 2 samples; safe is -1."""
+    """Treats request i as script[i] says. Its move is 10 + i, held for 2 samples; safe is -1."""
     requests = []
 
     def serve():
