@@ -27,7 +27,7 @@ class AsyncStepClient:
     ) -> None:
         self._link = Link(loop, timeout, safe)
         self._socket = zmq.asyncio.Context.instance().socket(zmq.DEALER)
-        connect(self._socket, address, timeout, keys)
+        connect(self._socket, address, keys)
         self._timeout, self._tag = timeout, 0
         self._turn = asyncio.Lock()  # two steps at once would take each other's replies
 

@@ -10,15 +10,16 @@ from kernloop_client import wire
 from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, Status, StepResult
 from kernloop_client.wire import Cause, StepError
 
-WAIT_SHARE = (
-    0.75  # of the timeout may go to waiting for a refit, so that it never causes a fallback
-)
+MAX_TIMEOUT = 1e6
+WAIT_SHARE = 0.75  # of the timeout may go to waiting for a refit, which thus causes no fallback
 
 
 class Link:
     """Knows no socket: the blocking, asyncio and batch clients all share it."""
 
     def __init__(self, loop: str, timeout: float, safe: ArrayLike | None) -> None:
+        if not 0 < timeout <= MAX_TIMEOUT:
+            raise ValueError(f"timeout must be in (0, {MAX_TIMEOUT:g}] seconds, not {timeout}")
         self.loop = loop
         self.requests = wire.Requests(loop, secrets.randbits(63) + 1, WAIT_SHARE * timeout)
         self.next_k = self._before = 0

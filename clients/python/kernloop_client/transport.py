@@ -14,7 +14,6 @@ Keys = str | os.PathLike[str] | None
 
 DEFAULT_TIMEOUT = 0.5
 RELEASE_TIMEOUT = 0.5  # at most: an unreleased lease lapses by itself
-MAX_TIMEOUT = 1e6
 TAGS = 0xFFFFFFFF  # tags count from 1 to this, and start again
 _DONTWAIT = int(zmq.DONTWAIT)
 _send = zmq.backend.Socket.send  # without the wrapper for draft sockets, which costs 0.2 us
@@ -27,13 +26,9 @@ def read_key(path: Path) -> bytes:
     return key
 
 
-def connect(socket: zmq.Socket, address: str, timeout: float, keys: Keys) -> None:
+def connect(socket: zmq.Socket, address: str, keys: Keys) -> None:
     """Set up a DEALER. It connects, and reconnects, in the background."""
     try:
-        if not 0 < timeout <= MAX_TIMEOUT:
-            raise ValueError(
-                f"timeout must be above 0 and at most {MAX_TIMEOUT:g} s, not {timeout}"
-            )
         socket.linger = 0
         socket.immediate = True  # a sample that cannot go now must never go later
         socket.reconnect_ivl = 25
@@ -61,7 +56,7 @@ def answers(reply: bytes, tag: int) -> bool:
 class Transport:
     def __init__(self, address: str, timeout: float, keys: Keys) -> None:
         self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
-        connect(self._socket, address, timeout, keys)
+        connect(self._socket, address, keys)
         self.set_timeout(timeout)
 
     @property

@@ -92,7 +92,10 @@ class Requests:
         rows = columns = disturbances = inputs = 0
         if r is not None:
             r = np.asarray(r, FLOAT)
-            rows, columns = r.shape if r.ndim == 2 else (1, r.size)
+            if r.ndim == 2:
+                rows, columns = r.shape
+            else:  # a flat list is one row, or with a single output its preview
+                rows, columns = (r.size, 1) if y.size == 1 else (1, r.size)
             values += r.tobytes()
         if d is not None:
             d = np.asarray(d, FLOAT)

@@ -71,8 +71,8 @@ def main() -> None:
     gc.freeze()  # or a full collection would stall a step for tens of milliseconds
     gc.enable()
     sys.setswitchinterval(1e-4)
-    channel.send((server.address, None))
     server.loops.start_learning()
+    channel.send((server.address, None))
     threading.Thread(target=take_calls, args=(channel, server), daemon=True).start()
     server.run()
 

@@ -18,6 +18,7 @@ from kernloop.engine import latency
 from kernloop.engine.children import Child
 from kernloop.engine.errors import EngineDownError, UnknownLoopError
 from kernloop.engine.folder import DEFAULT_RETENTION, lock
+from kernloop.engine.keys import is_local
 from kernloop.engine.latency import STEP_TIME_BOUNDS
 
 if TYPE_CHECKING:
@@ -52,6 +53,11 @@ class Engine:
         if retention < MIN_RETENTION:
             raise ValueError(f"retention must be at least {MIN_RETENTION >> 20} MiB")
         self.data, self.address = Path(data), address.replace("//localhost:", "//127.0.0.1:")
+        if keys is None and not is_local(self.address):
+            raise ValueError(
+                f"the step address {address} is not tcp:// on loopback, so it needs CURVE keys: "
+                "run `kernloop keys DIR`, then serve with --keys DIR"
+            )
         self._retention, self._lock = retention, lock(self.data)
         self._child = Child("kernloop.engine", self._lock)
         self._child.channel.send((self.data, self.address, keys and Path(keys), retention))

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import secrets
 from pathlib import Path
+from typing import Any
 
 import zmq
 
@@ -61,8 +62,8 @@ class _AllowedPlants:
             return False
 
 
-def require_curve(socket: zmq.Socket, folder: Path) -> None:
-    """Admit only the plants in `allowed`. Call it before binding."""
+def require_curve(socket: zmq.Socket, folder: Path) -> Any:
+    """Admit only the plants in `allowed`. Call it before binding; keep the returned checker."""
     from zmq.auth.thread import ThreadAuthenticator  # loads asyncio, which only this needs
 
     socket.curve_secretkey = read_key(folder / "server.secret")
@@ -74,3 +75,4 @@ def require_curve(socket: zmq.Socket, folder: Path) -> None:
     authenticator = ThreadAuthenticator(socket.context)
     authenticator.configure_curve_callback("kernloop", _AllowedPlants(folder / "allowed"))
     authenticator.start()
+    return authenticator

@@ -45,11 +45,6 @@ class Call:
 
 class Server:
     def __init__(self, folder: Path, address: str, key_folder: Path | None, retention: int) -> None:
-        if key_folder is None and not keys.is_local(address):
-            raise ValueError(
-                f"the step address {address} is not on loopback, so it needs CURVE keys: run "
-                "`kernloop keys DIR`, then serve with --keys DIR"
-            )
         self._chores: collections.deque[tuple[Callable[..., Any], tuple]] = collections.deque()
         self._parked: list[Call] = []
         self._socket = socket = zmq.Context().socket(zmq.ROUTER)
@@ -63,7 +58,7 @@ class Server:
         self._bell.connect("inproc://bell")
         self._rung = False
         if key_folder is not None:
-            keys.require_curve(socket, key_folder)
+            self._authenticator = keys.require_curve(socket, key_folder)
 
         self.loops = Loops(folder, retention, self.call_soon)
         self.loops.on_refit = self._unpark
