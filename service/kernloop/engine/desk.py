@@ -105,10 +105,12 @@ def serve(desk: Desk, size: int, now: float) -> int:
     if size != RESUME:
         desk.cursor = desk.written = desk.count = 0
         desk.size, desk.started = size // 8, now
-        if outcome := _check_framing(desk, size):
+        outcome = _check_framing(desk, size)
+        if outcome != DONE:
             return -outcome
     while desk.cursor < desk.size:
-        if outcome := _answer(desk, now):
+        outcome = _answer(desk, now)
+        if outcome != DONE:
             return -outcome
         desk.cursor += frame_words(desk.request, desk.cursor)
     return 8 * desk.written
@@ -209,7 +211,8 @@ def _answer(desk: Desk, now: float) -> int:
     leased = now - slot.seen <= slot.lease_time
     if client != slot.client and leased:
         return Cause.LEASED.value
-    if outcome := _check_shapes(slot, first, request[at + 1] & 0xFFFF):
+    outcome = _check_shapes(slot, first, request[at + 1] & 0xFFFF)
+    if outcome != DONE:
         return outcome
     restarted = client != slot.client or (client == 0 and not leased and k < slot.k)
     if k < slot.k and not restarted:
@@ -224,8 +227,10 @@ def _answer(desk: Desk, now: float) -> int:
         _note_pace(slot, (now - slot.seen) / (1 + skipped))
         _run(desk, slot, values, k, skipped, now)
     slot.seen = now
-    failed = slot.status == Status.OK.value and (desk.storage_failed or slot.broken)
-    _write_move(desk, slot, slot.u, Status.STORAGE_FAILED.value if failed else slot.status)
+    status = slot.status
+    if status == Status.OK and (desk.storage_failed or slot.broken):
+        status = Status.STORAGE_FAILED.value
+    _write_move(desk, slot, slot.u, status)
     return DONE
 
 
