@@ -18,14 +18,15 @@ MIMO = replace(PLANTS[1], u_limits=((-2, 2),) * 2)
 @dataclass(frozen=True)
 class Experiment:
     plant: Plant
-    reference: Array  # r(1) to r(N)
+    reference: Array  # r(0) to r(N)
     hidden: int  # units in each network, as published
     excitation: tuple[float, float]  # the range of the offline phase's random inputs
     noisy: bool = False
 
     def scenario(self, seed: int = 0) -> Scenario:
         """From rest, under the `kpca-nn` law with a nominal gain of one."""
-        samples, channels = self.reference.shape
+        setpoint = self.reference[1:]
+        samples, channels = setpoint.shape
         config = self.plant.config(
             controller={
                 "law": "kpca-nn",
@@ -35,12 +36,12 @@ class Experiment:
             model={"hidden": self.hidden},
             seed=seed,
         )
-        bound = self.noisy * np.sqrt(3) * NOISE_SHARE * self.reference.std(axis=0)
+        bound = self.noisy * np.sqrt(3) * NOISE_SHARE * setpoint.std(axis=0)
         return Scenario(
             config=config,
             x0=np.array(self.plant.x0, float),
             y0=np.zeros(channels),
-            setpoint=self.reference,
+            setpoint=setpoint,
             load=np.zeros((samples, channels)),
             gain=np.ones(samples),
             noise=bound * np.random.default_rng(seed).uniform(-1, 1, (samples, channels)),
@@ -59,10 +60,10 @@ class Experiment:
         return u, y
 
 
-_A = np.repeat([0.45, 0.2, 0.45, 0.2], 25)[:, None]
-_B = np.repeat([0.45, 0.2, 0.4, 0.3, 0.2], [25, 5, 5, 45, 20])[:, None]
+_A = np.repeat([0.45, 0.2, 0.45, 0.2], [26, 25, 25, 25])[:, None]
+_B = np.repeat([0.45, 0.2, 0.4, 0.3, 0.2], [26, 5, 5, 45, 20])[:, None]
 _SINE_AND_STEPS = np.column_stack(
-    [np.sin(2 * np.pi * np.arange(1, 201) / 100), np.repeat([0.8, 0.4, 0.8, 0.4], 50)]
+    [np.sin(2 * np.pi * np.arange(201) / 100), np.repeat([0.8, 0.4, 0.8, 0.4], [51, 50, 50, 50])]
 )
 
 EXPERIMENTS = {

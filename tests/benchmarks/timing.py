@@ -38,3 +38,15 @@ def interleaved(*calls: Callable[[], object], rounds: int, repeats: int = 1) -> 
                 call()
                 taken.append(time.perf_counter() - start)
     return [np.array(taken) for taken in times]
+
+
+def step_times(simulation, step: Callable, samples: int) -> list[float]:
+    """Close a simulated loop for so many samples. The seconds that each step(y, r) took."""
+    times = []
+    for _ in range(samples):
+        y, r = simulation.measure(), simulation.setpoints()[0]
+        start = time.perf_counter()
+        result = step(y, r)
+        times.append(time.perf_counter() - start)
+        simulation.apply(getattr(result, "u", result))
+    return times

@@ -44,7 +44,9 @@ class KpcaNn(State):
     spare_inputs: bool  # more inputs than weighted outputs
     restarting: bool = True
     has_learned: bool = False  # from this sample
-    offset: Vector  # (outputs,) added to each prediction; it takes the errors that are not learned
+    offset: (
+        Vector  # (outputs,) added to each prediction: the model's error while it is not learning
+    )
     # Set by `adopt_model`.
     learner: Learner
     rate: float = 1.0  # the share of each error that is taken
@@ -110,11 +112,12 @@ def kpca_nn_learn(law: KpcaNn, model: Model, signals: Matrix, k: int) -> None:
     """Learn from the outputs in row k."""
     if not _fits(law, model):
         return
-    y = law.correction.error
-    for i in range(y.size):
-        y[i] = signals[k, i] - law.offset[i]
-    gather(model, signals, k - 1, law.learner.x)
-    learn(law.learner, model, law.learner.x, y, law.rate, law.tolerance * law.rate * law.rate)
+    outputs, work = law.offset.size, law.learner
+    for i in range(outputs):
+        model.theta[model.row.size + i] += law.offset[i]
+        law.offset[i] = 0.0
+    gather(model, signals, k - 1, work.x)
+    learn(work, model, work.x, signals[k, :outputs], law.rate, law.tolerance * law.rate * law.rate)
     law.has_learned = True
 
 

@@ -14,6 +14,7 @@ from kernloop.linalg import copy, dot
 from kernloop.models.kernel_pca import (
     INERTIA_SHARE,
     KERNELS,
+    RBF,
     ROUNDING,
     components_needed,
     similarity,
@@ -57,13 +58,21 @@ def make_adaptive_pca(name: KernelName, width: float, dimensions: int) -> Adapti
 
 
 @kernel
+def _distance_sq(a: Vector, b: Vector) -> float:
+    total = 0.0
+    for axis in range(a.size):
+        total += (a[axis] - b[axis]) * (a[axis] - b[axis])
+    return total
+
+
+@kernel
 def _compare(pca: AdaptivePca, z: Vector, kz: Vector) -> None:
     for n in range(pca.count):
-        product = squares = 0.0
-        for axis in range(z.size):
-            product += z[axis] * pca.landmarks[n, axis]
-            squares += z[axis] * z[axis] + pca.landmarks[n, axis] * pca.landmarks[n, axis]
-        kz[n] = similarity(pca.kind, product, 0.5 * squares, pca.width)
+        if pca.kind == RBF:
+            product = -0.5 * _distance_sq(z, pca.landmarks[n]) / (pca.width * pca.width)
+        else:
+            product = dot(z, pca.landmarks[n])
+        kz[n] = similarity(pca.kind, product)
 
 
 @kernel
@@ -82,9 +91,7 @@ def admit(pca: AdaptivePca, z: Vector) -> bool:
     pca.credit = min(pca.credit + 1.0 / SAMPLES_PER_REFRESH, LANDMARKS)
     nearest, stalest, least = 0, 0, np.inf
     for n in range(pca.count):
-        distance_sq = 0.0
-        for axis in range(z.size):
-            distance_sq += (z[axis] - pca.landmarks[n, axis]) * (z[axis] - pca.landmarks[n, axis])
+        distance_sq = _distance_sq(z, pca.landmarks[n])
         if distance_sq < least:
             nearest, least = n, distance_sq
         if pca.last_nearest[n] < pca.last_nearest[stalest]:

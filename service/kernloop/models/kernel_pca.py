@@ -25,16 +25,17 @@ NEGLIGIBLE = 1e-10  # of the largest eigenvalue
 ROUNDING = 1e-13  # of n max|K|: what centring leaves of a constant matrix
 
 _DENSE_ROWS = 200  # up to here, the whole spectrum is quicker than iterating
-_BLOCK = 8
-_STRIP_ROWS = 32  # of K at a time, so that temporaries stay in the cache
+_BLOCK = 4
+_STRIP_ROWS = 32
+_UNSEEN_INERTIA = 1e-5  # an indefinite kernel's sum has settled once it grows by less
 _RESIDUAL = 1e-7  # of the largest eigenvalue; the eigenvalues' own error is its square
 
 
 @kernel
-def similarity(kind: int, product: Any, half_squares: Any, width: float) -> Any:
-    """kernel(a, b) from a'b and (|a|^2 + |b|^2) / 2, for scalars or, as `py_func`, for arrays."""
+def similarity(kind: int, product: Any) -> Any:
+    """kernel(a, b) from a'b, or for rbf from -|a - b|^2 / (2 width^2). `py_func` takes arrays."""
     if kind == RBF:
-        return np.exp((product - half_squares) * (1.0 / width**2))
+        return np.exp(product)
     if kind == LINEAR:
         return product
     shifted = product + 1.0
@@ -80,10 +81,21 @@ class KernelPCA:
             raise ValueError(f"unknown kernel {kernel!r}; choose from {KERNELS}")
         if not (0 < share <= 1 and width > 0):
             raise ValueError("kernel PCA needs a share in (0, 1] and a width above 0")
-        gram = _gram(kernel, width, landmarks, landmarks)
-        cap = len(gram) if max_components is None else max_components
-        means = gram @ np.full(len(gram), 1 / len(gram))
-        values, vectors = _leading_pairs(gram, means, share, cap, definite=kernel != "sigmoid")
+        factors, n = _factors(kernel, width, landmarks, landmarks), len(landmarks)
+        cap, pairs = n if max_components is None else max_components, None
+        if n > _DENSE_ROWS:
+            gram = _Gram(kernel, *factors)
+            means = gram.times(np.full((1, n), 1 / n))[0]
+            trace, floor = gram.diagonal.sum() - means.sum(), _rounding(gram.diagonal)
+            pairs = _leading_pairs(gram, trace, floor, share, cap, definite=kernel != "sigmoid")
+        if pairs is None:
+            whole = _evaluate(kernel, *factors)
+            means = whole.mean(axis=0)
+            values, vectors = _descending(whole - means - means[:, None] + means.mean())
+            inertia, floor = values[values > 0].sum(), _rounding(whole.diagonal())
+            count = min(_needed(values, share * inertia, floor), cap)
+            pairs = values[:count], vectors[:count]
+        values, vectors = pairs
         vectors = vectors - vectors.mean(axis=1, keepdims=True)
         largest = vectors[np.arange(len(values)), np.abs(vectors).argmax(axis=1)]
         mixing = vectors * (np.sign(largest) / np.sqrt(values))[:, None]
@@ -92,63 +104,112 @@ class KernelPCA:
     def transform(self, points: ArrayLike) -> Matrix:
         """The scores of each row: (rows, components)."""
         rows = np.atleast_2d(np.asarray(points, float))
-        return _gram(self.kernel, self.width, rows, self.landmarks) @ self.mixing.T - self.centring
+        factors = _factors(self.kernel, self.width, rows, self.landmarks)
+        return _evaluate(self.kernel, *factors) @ self.mixing.T - self.centring
 
 
-def _gram(name: KernelName, width: float, a: Matrix, b: Matrix) -> Matrix:
-    """kernel(a_i, b_j). Where a is b, half is computed and mirrored."""
-    kind, symmetric = KERNELS.index(name), a is b
-    if kind == RBF:  # only distances matter, and far from the origin the products lose them
-        a, b = a - b[0], b - b[0]
-    half_a, half_b = 0.5 * (a * a).sum(axis=1), 0.5 * (b * b).sum(axis=1)
-    gram, of_arrays = np.empty((len(a), len(b))), similarity.py_func  # type: ignore[attr-defined]
-    for start in range(0, len(a), _STRIP_ROWS):
-        rows = slice(start, start + _STRIP_ROWS)
-        columns = slice(start if symmetric else 0, None)
-        half_squares = half_a[rows, None] + half_b[columns] if kind == RBF else 0.0
-        gram[rows, columns] = strip = of_arrays(kind, a[rows] @ b[columns].T, half_squares, width)
-        if symmetric:
-            gram[columns, rows] = strip.T
-    return gram
+def _factors(name: KernelName, width: float, a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
+    """Two matrices whose product is what `similarity` takes, for each row of a and of b."""
+    if name != "rbf":
+        return a, b.T
+    a, b = (a - b[0]) / width, (b - b[0]) / width  # far from the origin, products lose distances
+    left = np.column_stack([a, -0.5 * (a * a).sum(axis=1), np.ones(len(a))])
+    return left, np.vstack([b.T, np.ones(len(b)), -0.5 * (b * b).sum(axis=1)])
+
+
+def _evaluate(name: KernelName, left: Matrix, right: Matrix) -> Matrix:
+    return similarity.py_func(KERNELS.index(name), left @ right)  # type: ignore[attr-defined]
+
+
+@kernel
+def _add_strip(strip: Matrix, start: int, rows: Matrix, product: Matrix) -> None:
+    """product += rows (U + U'), for the strip of U whose corner is at (start, start).
+
+    Four rows at a time, each read once for both products: BLAS takes twice as long over this shape.
+    """
+    for n in range(rows.shape[0]):
+        x, total = rows[n, start:], product[n, start:]
+        for i in range(0, strip.shape[0], 4):
+            a, b, c, d = strip[i], strip[i + 1], strip[i + 2], strip[i + 3]
+            xa, xb, xc, xd = x[i], x[i + 1], x[i + 2], x[i + 3]
+            ta = tb = tc = td = 0.0
+            for j in range(x.size):
+                aj, bj, cj, dj, xj = a[j], b[j], c[j], d[j], x[j]
+                ta, tb, tc, td = ta + aj * xj, tb + bj * xj, tc + cj * xj, td + dj * xj
+                total[j] += aj * xa + bj * xb + cj * xc + dj * xd
+            for offset, value in enumerate((ta, tb, tc, td)):
+                total[i + offset] += value
+
+
+class _Gram:
+    """K = U + U', with U upper triangular and kept as strips: half the work and the memory."""
+
+    def __init__(self, name: KernelName, left: Matrix, right: Matrix) -> None:
+        self.size, self.strips = len(left), {}
+        spare = -self.size % 4  # zeros, to fill `_add_strip`'s last four rows
+        for start in range(0, self.size, _STRIP_ROWS):
+            strip = _evaluate(name, left[start : start + _STRIP_ROWS], right[:, start:])
+            strip[:, :_STRIP_ROWS] *= 0.5
+            last = start + _STRIP_ROWS >= self.size
+            self.strips[start] = np.pad(strip, ((0, spare * last), (0, spare))) if spare else strip
+        self.diagonal = 2 * np.concatenate([strip.diagonal() for strip in self.strips.values()])
+
+    def times(self, rows: Matrix) -> Matrix:
+        """rows K."""
+        padded, product = np.zeros((2, len(rows), self.diagonal.size))
+        padded[:, : self.size] = rows
+        for start, strip in self.strips.items():
+            _add_strip(strip, start, padded, product)
+        return product[:, : self.size]
 
 
 def _leading_pairs(
-    gram: Matrix, means: Vector, share: float, cap: int, definite: bool
-) -> tuple[Vector, Matrix]:
-    """The eigenvalues of Kc that the inertia rule keeps, and their vectors as rows.
+    gram: _Gram, trace: float, floor: float, share: float, cap: int, definite: bool
+) -> tuple[Vector, Matrix] | None:
+    """The eigenvalues of Kc that the inertia rule keeps and their vectors, or None if too many.
 
     Block Lanczos, grown until those pairs have converged. The positive eigenvalues add up to the
     trace plus the size of the negative ones, so the rest of the spectrum is never needed.
     """
-    n = len(gram)
-    trace, floor = np.trace(gram) - means.sum(), ROUNDING * n * np.abs(gram.diagonal()).max()
-
-    def kept(values: Vector) -> tuple[int, float]:
+    most = gram.size // 2
+    basis, small = np.empty((most + 1, gram.size)), np.zeros((most, most))
+    basis[0] = gram.size**-0.5  # whatever is orthogonal to this is centred
+    block = np.random.default_rng(0).normal(size=(_BLOCK, gram.size))
+    block -= block.mean(axis=1, keepdims=True)
+    checked, last_inertia = 0, -np.inf
+    for size in range(_BLOCK, most + 1, _BLOCK):
+        known = basis[: size + 1]
+        block = _orthonormal(block)
+        block -= (block @ known[:-_BLOCK].T) @ known[:-_BLOCK]  # twice is enough
+        known[-_BLOCK:] = _orthonormal(block)
+        block = gram.times(known[-_BLOCK:])
+        overlap = block @ known.T
+        small[size - _BLOCK : size, :size] = overlap[:, 1:]  # eigh reads the lower triangle
+        block = block - overlap @ known
+        if size < 1.12 * checked:
+            continue
+        values, rotation = _descending(small[:size, :size])
         inertia = trace - values[values < 0].sum()
-        count = components_needed.py_func(values, share * inertia, floor)  # type: ignore[attr-defined]
-        return min(count, cap), inertia
+        count = min(_needed(values, share * inertia, floor), cap)
+        settled = definite or count == cap or inertia - last_inertia <= _UNSEEN_INERTIA * inertia
+        checked, last_inertia, last = size, inertia, rotation[:count, -_BLOCK:]
+        residual_sq = ((last @ (block @ block.T)) * last).sum(axis=1).max(initial=0)
+        if settled and count <= size - _BLOCK and residual_sq <= (_RESIDUAL * values[0]) ** 2:
+            return values[:count], rotation[:count] @ known[1:]
+    return None
 
-    basis, images, small = np.empty((0, n)), np.empty((0, n)), np.empty((0, 0))
-    block, last_inertia = np.random.default_rng(0).normal(size=(_BLOCK, n)), np.inf
-    while n > _DENSE_ROWS and len(basis) < n // 5:
-        for _ in range(2):  # twice is enough to stay orthogonal
-            block = block - (block @ basis.T) @ basis
-            block = block - block.mean(axis=1, keepdims=True)
-            block = scipy.linalg.qr(block.T, mode="economic", check_finite=False)[0].T
-        image = block @ gram
-        image -= image.mean(axis=1, keepdims=True)
-        basis, images, block = np.vstack([basis, block]), np.vstack([images, image]), image
-        small = np.pad(small, (0, _BLOCK))
-        small[-_BLOCK:] = image @ basis.T  # eigh reads the lower triangle
-        values, rotation = np.linalg.eigh(small)
-        values, rotation = values[::-1], rotation.T[::-1]
-        count, inertia = kept(values)
-        settled, last_inertia = definite or inertia - last_inertia < 1e-5 * inertia, inertia
-        if settled and count <= len(values) - _BLOCK:
-            vectors = rotation[:count] @ basis
-            residual = rotation[:count] @ images - values[:count, None] * vectors
-            if (np.linalg.norm(residual, axis=1) <= _RESIDUAL * values[0]).all():
-                return values[:count].copy(), vectors
-    values, vectors = np.linalg.eigh(gram - means - means[:, None] + means.mean())
-    count, _ = kept(values[::-1])
-    return values[::-1][:count].copy(), vectors.T[::-1][:count]
+
+def _rounding(diagonal: Vector) -> float:
+    return ROUNDING * np.abs(diagonal).max() * diagonal.size
+
+
+def _orthonormal(rows: Matrix) -> Matrix:
+    return scipy.linalg.qr(rows.T, mode="economic", check_finite=False)[0].T
+
+
+def _descending(matrix: Matrix) -> tuple[Vector, Matrix]:
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1].copy(), vectors.T[::-1]
+
+
+_needed = components_needed.py_func  # type: ignore[attr-defined]
