@@ -30,7 +30,7 @@ def load_fmu(path: Path, config: dict) -> Iterator[Advance]:
             inputs = _references(description, config["inputs"], only_inputs=True)
             readings = _references(description, config["outputs"] + config["disturbances"])
             fmpy.extract(path, folder)
-            fmu = instantiate_fmu(folder, description, "CoSimulation", require_functions=False)
+            fmu = instantiate_fmu(folder, description, "CoSimulation")
             cleanup.callback(fmu.freeInstance)
             read, write = (
                 (fmu.getReal, fmu.setReal) if is_fmi2 else (fmu.getFloat64, fmu.setFloat64)

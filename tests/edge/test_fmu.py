@@ -5,6 +5,8 @@ from pathlib import Path
 import fmpy
 import numpy as np
 import pytest
+from fmpy.fmi2 import FMU2Slave
+from fmpy.fmi3 import FMU3Slave
 
 from kernloop_plants.fmu import load_fmu
 from tests.edge.tools import compile_c, script
@@ -46,7 +48,13 @@ CONFIG = {
 def tank(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     library = folder / f"tank{fmpy.sharedLibraryExtension}"
-    compile_c(library, "-shared", "-fPIC", Path(__file__).with_name("tank_fmu.c"))
+    # An FMU must export every function of the standard. Those that this one lacks give an error.
+    source = Path(__file__).with_name("tank_fmu.c").read_text()
+    for name in {*dir(FMU2Slave), *dir(FMU3Slave)}:
+        if name.startswith(("fmi2", "fmi3")) and f"{name}(" not in source:
+            source += f"int {name}() {{ return ERROR; }}\n"
+    (folder / "tank.c").write_text(source)
+    compile_c(library, "-shared", "-fPIC", folder / "tank.c")
     is_fmi2 = request.param == "fmi2"
     with zipfile.ZipFile(folder / "tank.fmu", "w") as fmu:
         fmu.writestr("modelDescription.xml", FMI2 if is_fmi2 else FMI3)
