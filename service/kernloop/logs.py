@@ -2,12 +2,16 @@
 
 import logging
 import sys
+from typing import Any
 
 import structlog
 
 
-def configure_logging() -> None:
-    """Call once in each process. Libraries' warnings take the same form as our events."""
+def configure_logging(secret: str | None = None) -> None:
+    """Call once in each process. Libraries' warnings take the same form as our events.
+
+    `secret` is blanked out of every line, in case someone pastes it where it does not belong.
+    """
     stamps: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
@@ -19,9 +23,14 @@ def configure_logging() -> None:
         if sys.stderr.isatty()
         else structlog.processors.JSONRenderer()
     )
+
+    def render(*entry: Any) -> str:
+        line = str(renderer(*entry))
+        return line.replace(secret, "[secret]") if secret else line
+
     handler = logging.StreamHandler()
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamps)
+        structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=stamps)
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
-from urllib.parse import quote
 
 import httpx
 import numpy as np
 from numpy.typing import ArrayLike
+
+from kernloop_client.wire import check_name
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -148,9 +149,7 @@ class ManagementClient:
 
 
 def _path(name: str, part: str = "") -> str:
-    if not name or "/" in name:  # it would address something else
-        raise ValueError(f"{name!r} is not a loop's name")
-    return f"/v1/loops/{quote(name).replace('.', '%2E')}{part}"
+    return f"/v1/loops/{check_name(name)}{part}"
 
 
 def _row(values: ArrayLike) -> list[float]:

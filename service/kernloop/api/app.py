@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from kernloop.api import commands, history, identify, learning, loops
 from kernloop.api.access import Access
 from kernloop.api.metrics import exposition
-from kernloop.api.routing import MAX_BODY_BYTES, Route, TheEngine, problems
+from kernloop.api.routing import Route, TheEngine, problems
 from kernloop.engine.handle import Engine
 
 DASHBOARD = Path(__file__).with_name("dashboard")
@@ -62,7 +62,6 @@ def create_app(engine: Engine, token: str | None) -> FastAPI:
         docs_url=None,  # both pages load their scripts from the internet
         redoc_url=None,
         redirect_slashes=False,
-        max_body_size=MAX_BODY_BYTES,
         responses=problems(401, 403),
         generate_unique_id_function=lambda route: route.name,
     )

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, HTTPException, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
-from kernloop.api.routing import Route, problems
+from kernloop.api.routing import LIMIT_KEY, Route, problems
 from kernloop.config import KindName, Seconds, Settings
 from kernloop.identification.model_file import MAX_BYTES, ModelFile
 from kernloop.identification.report import MAX_LOG_BYTES, Report
@@ -79,7 +79,7 @@ async def get_identification(request: Request) -> Progress:
     "",
     response_model=Identified,
     responses=problems(400, 413, 422, 429, 503),
-    max_body_size=MAX_LOG_BYTES,
+    openapi_extra={LIMIT_KEY: MAX_LOG_BYTES},
 )
 async def identify(
     upload: Annotated[Upload, Form(media_type="multipart/form-data")], request: Request

@@ -7,7 +7,7 @@ from fastapi import HTTPException
 from pydantic import Field
 
 from kernloop.api.commands import WITH_BODY, command
-from kernloop.api.routing import BODY_PROBLEMS, Name, TheEngine, loop_router, problems
+from kernloop.api.routing import BODY_PROBLEMS, LIMIT_KEY, Name, TheEngine, loop_router, problems
 from kernloop.api.views import LoopView
 from kernloop.config import MAX_CHANNELS, Settings, Value
 from kernloop.control.views import Learned
@@ -36,7 +36,7 @@ class Record(Settings):
     "/warm-start",
     response_model=LoopView,
     responses=BODY_PROBLEMS | problems(429),
-    max_body_size=MAX_RECORD_BYTES,
+    openapi_extra={LIMIT_KEY: MAX_RECORD_BYTES},
 )
 def warm_start(name: Name, record: Record, engine: TheEngine) -> Any:
     """Learn from recorded samples, in place of a plant test. Steps go on during the fit."""
@@ -63,7 +63,7 @@ def export_model(name: Name, engine: TheEngine) -> ModelFile:
     return ModelFile.of(model, loop.config.signals, sample_time)
 
 
-@router.put("/model", **WITH_BODY, max_body_size=MAX_BYTES)
+@router.put("/model", **WITH_BODY, openapi_extra={LIMIT_KEY: MAX_BYTES})
 def load_model(name: Name, file: ModelFile, engine: TheEngine) -> Any:
     """Replace the loop's model with a model file's."""
     return command(engine, name, "load_model", *file.for_loop(engine.config(name)))

@@ -83,7 +83,7 @@ def apply_loop_file(entries: dict[str, Entry], engine: Engine, data: Path) -> No
             engine.put(name, config, *(model.for_loop(config) if model and new_model else ()))
         except ValueError as error:
             raise ValueError(f"loop {name}: {explain(error)}") from None
-        log.info("loop_file_applied", loop=name)
+        log.info("loop file applied", loop=name)
     if now != before:
         try:
             with (draft := record.with_suffix(".new")).open("w") as file:
@@ -92,7 +92,7 @@ def apply_loop_file(entries: dict[str, Entry], engine: Engine, data: Path) -> No
                 os.fsync(file.fileno())
             draft.replace(record)
         except OSError as error:  # a full disk must not stop control
-            log.warning("loop_file_not_recorded", reason=explain(error))
+            log.warning("loop file not recorded", reason=explain(error))
 
 
 def _digest(part: Settings | None) -> str:

@@ -6,7 +6,15 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from kernloop.api.routing import BODY_PROBLEMS, Name, Route, TheEngine, loop_router, problems
+from kernloop.api.routing import (
+    BODY_PROBLEMS,
+    LIMIT_KEY,
+    Name,
+    Route,
+    TheEngine,
+    loop_router,
+    problems,
+)
 from kernloop.api.views import LoopMetrics, LoopSummary, LoopView
 from kernloop.config import LoopConfig, Settings
 from kernloop.identification.model_file import MAX_BYTES, ModelFile
@@ -38,7 +46,7 @@ def list_loops(engine: TheEngine) -> Any:
     status_code=201,
     response_model=LoopView,
     responses=BODY_PROBLEMS | problems(422),
-    max_body_size=MAX_BYTES,
+    openapi_extra={LIMIT_KEY: MAX_BYTES},
 )
 def create_loop(new: NewLoop, engine: TheEngine, request: Request) -> Any:
     """Create a loop whose name is free. It never takes a step without its model."""

@@ -1,6 +1,6 @@
 """What every route shares: the engine, how bodies are read, errors, and the log of actions."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Annotated, Any
 
 import pydantic_core
@@ -16,7 +16,8 @@ from kernloop.engine.handle import Engine, UnknownLoopError
 from kernloop_client.errors import explain
 from kernloop_client.wire import NAME_PATTERN
 
-MAX_BODY_BYTES = 256 * 2**10  # unless a route states its own
+MAX_BODY_BYTES = 256 * 2**10  # unless a route states its own, in its OpenAPI under this key:
+LIMIT_KEY = "x-max-body-bytes"
 MAX_LOGGED_BYTES = 8192
 
 MEANINGS = {
@@ -54,8 +55,21 @@ TheEngine = Annotated[Engine, Depends(_engine)]
 Name = Annotated[str, Path(pattern=NAME_PATTERN, description="The loop's name.")]
 
 
-class JsonRequest(Request):
+class BoundedRequest(Request):
+    """Reads no more than `limit`. FastAPI's own limit would not say what it is."""
+
     parsed: Any = None
+    limit = MAX_BODY_BYTES
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        too_large = HTTPException(413, f"the body is over the limit of {self.limit:,} bytes")
+        if int(self.headers.get("content-length", 0)) > self.limit:
+            raise too_large
+        size = 0
+        async for chunk in super().stream():
+            if (size := size + len(chunk)) > self.limit:
+                raise too_large
+            yield chunk
 
     async def json(self) -> Any:
         """Unlike the standard parser, this refuses broken Unicode and nesting beyond 200."""
@@ -73,7 +87,8 @@ class Route(APIRoute):
         handler = super().get_route_handler()
 
         async def handle(plain: Request) -> Response:
-            request = JsonRequest(plain.scope, plain.receive)
+            request = BoundedRequest(plain.scope, plain.receive)
+            request.limit = (self.openapi_extra or {}).get(LIMIT_KEY, MAX_BODY_BYTES)
             try:
                 response = await self.answer(handler, request)
             except (
@@ -83,7 +98,7 @@ class Route(APIRoute):
                 ValueError,
                 OSError,
             ) as error:
-                code, reason = _refusal(error, request)
+                code, reason = _refusal(error)
                 await self._log(request, outcome="refused", reason=reason)
                 return JSONResponse({"detail": reason}, code)
             await self._log(request, outcome="done")
@@ -96,7 +111,7 @@ class Route(APIRoute):
     ) -> Response:
         return await handler(request)
 
-    async def _log(self, request: JsonRequest, **event: Any) -> None:
+    async def _log(self, request: BoundedRequest, **event: Any) -> None:
         if request.method == "GET":
             return
         # Only bodies that passed validation: a refused one may hold anything, even a secret.
@@ -105,13 +120,11 @@ class Route(APIRoute):
             event["body"] = request.parsed
         loop = request.path_params.get("name") or getattr(request.state, "loop", None)
         client = request.client and request.client.host
-        log.info("operator_action", action=self.name, loop=loop, client=client, **event)
+        log.info("operator action", action=self.name, loop=loop, client=client, **event)
 
 
-def _refusal(error: Exception, request: Request) -> tuple[int, str]:
+def _refusal(error: Exception) -> tuple[int, str]:
     match error:
-        case HTTPException(status_code=413):
-            return 413, f"the body is over {request.scope['starlette.max_body_size']:,} bytes"
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError(body=bytes()):

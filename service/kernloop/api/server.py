@@ -42,7 +42,7 @@ def serve(
         from kernloop.api.loop_file import apply_loop_file, read_loop_file
         from kernloop.logs import configure_logging
 
-        configure_logging()
+        configure_logging(token)
         entries = read_loop_file(loop_file) if loop_file else None
         server = uvicorn.Server(
             uvicorn.Config(

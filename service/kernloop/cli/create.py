@@ -75,8 +75,8 @@ def create(client: "ManagementClient", arguments: argparse.Namespace) -> None:
 
     name, config = check_name(arguments.name), _configuration(arguments)
     model = arguments.model and read_document(arguments.model)
-    if arguments.setpoint and len(arguments.setpoint) != len(config.outputs):
-        raise ValueError(f"--setpoint needs {len(config.outputs)} value(s), one for each output")
+    if arguments.setpoint:
+        _check_setpoint(arguments.setpoint, config)
     if arguments.log:
         # Identifying takes a while: first find out whether the loop can be created at all.
         if any(loop["name"] == name for loop in client.loops()):
@@ -89,6 +89,15 @@ def create(client: "ManagementClient", arguments: argparse.Namespace) -> None:
         except ValueError as error:
             raise ValueError(f"{name} was created, but --setpoint was refused: {error}") from None
     print(describe.overview([loop]))
+
+
+def _check_setpoint(values: list[float], config: "LoopConfig") -> None:
+    """The daemon checks it too, but only once the loop exists."""
+    if len(values) != len(config.outputs):
+        raise ValueError(f"--setpoint needs {len(config.outputs)} value(s), one for each output")
+    for value, output in zip(values, config.outputs, strict=True):
+        if not output.min <= value <= output.max:
+            raise ValueError(f"--setpoint {value:g} is outside the range of {output.name}")
 
 
 def _identify(log: Path, columns: str | None, config: "LoopConfig") -> dict[str, Any]:

@@ -108,7 +108,7 @@ def show(client: "ManagementClient", arguments: argparse.Namespace) -> None:
 
 
 def change(client: "ManagementClient", arguments: argparse.Namespace) -> None:
-    """The setpoint goes before the mode, and an alarm is cleared only once all is in place."""
+    """The setpoint goes before the mode, and an alarm is cleared only once both are in place."""
     name = arguments.name
     config = arguments.config and read_document(arguments.config)
     model = arguments.model and read_document(arguments.model)
@@ -123,8 +123,8 @@ def change(client: "ManagementClient", arguments: argparse.Namespace) -> None:
         "speed": lambda: client.set_speed(name, arguments.speed),
         "setpoint": lambda: client.set_setpoint(name, arguments.setpoint),
         "mode": lambda: client.set_mode(name, arguments.mode),
-        "manual": lambda: client.set_manual(name, arguments.manual),
         "acknowledge": lambda: client.acknowledge(name),
+        "manual": lambda: client.set_manual(name, arguments.manual),
         "commissioning": lambda: commission(name),
     }
     given = {

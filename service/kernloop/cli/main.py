@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -17,15 +16,18 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"kernloop: {message} (see {self.prog} --help)\n")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         prog="kernloop", description="Real-time adaptive control for plants that have no model."
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in SUBCOMMANDS:
-        if importlib.util.find_spec(f"kernloop.cli.{name}"):
-            importlib.import_module(f"kernloop.cli.{name}").add_parser(subparsers)
-    arguments = parser.parse_args(argv)
+        importlib.import_module(f"kernloop.cli.{name}").add_parser(subparsers)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
     try:
         code: int = arguments.run(arguments)
         sys.stdout.flush()
