@@ -76,18 +76,15 @@ def test_the_loop_closes_through_the_plc_and_the_exit_is_safe(plc, daemon, manag
 
 
 def test_bad_quality_holds_the_move_then_goes_safe(plc, daemon, management):
-    management.put("oven", CONFIG)
+    management.put("oven", CONFIG | {"mode": "auto"})
+    management.set_setpoint("oven", [60])
     with bridged(plc, daemon.step) as run:
-        run(1)
-        management.set_manual("oven", [40])
+        run(120, oven=True)
+        held, plc["good"] = plc["heater"], False
         run(2)
-        plc["good"] = False
-        run(1)
-        assert (management.get("oven")["status"], plc["heater"]) == (
-            "bad_reading",
-            pytest.approx(40),
-        )
-        run(4)
+        assert management.get("oven")["status"] == "bad_reading"
+        assert plc["heater"] == pytest.approx(held) != 10
+        run(3)
         assert management.get("oven")["status"] == "readings_lost"
         assert plc["heater"] == pytest.approx(10)
 

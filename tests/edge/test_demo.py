@@ -3,14 +3,15 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 
 import matplotlib.image
 import psutil
 import pytest
 
+from kernloop.cli.demo import WATCHED
 from kernloop_client import ManagementClient
 from tests.edge.tools import ROOT, need, running, script, wait_until
+from tests.engine.rig import has_ended
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
@@ -61,16 +62,12 @@ def test_watch_keeps_plants_running_behind_the_dashboard_and_leaves_nothing_behi
     with running(*command, stdout=subprocess.PIPE, cwd=tmp_path) as demo:
         url = next(line.split()[1] for line in demo.stdout if line.startswith("Dashboard: "))
         with ManagementClient(url) as daemon:
-            wait_until(lambda: sum(loop["samples"] > 5 for loop in daemon.loops()) == 4)
+            wait_until(lambda: len(daemon.loops()) == len(WATCHED))
+            wait_until(lambda: all(daemon.get(name)["samples"] > 5 for name in WATCHED))
             daemon.set_setpoint("two-heaters", [50, 40])
         children = psutil.Process(demo.pid).children(recursive=True)
         demo.terminate()
         assert demo.wait(120) == 0
 
-    def is_gone(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    wait_until(lambda: all(map(is_gone, children)))
+    wait_until(lambda: all(map(has_ended, children)))
     assert list(tmp_path.iterdir()) == []

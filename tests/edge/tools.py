@@ -3,14 +3,18 @@ import shutil
 import socket
 import subprocess
 import sysconfig
-import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests.engine.rig import eventually
+
 ROOT = Path(__file__).parents[2]
 C_CLIENT = ROOT / "clients/c"
+
+wait_until = partial(eventually, timeout=180)  # these tests wait for whole processes to start
 
 
 def free_port():
@@ -42,14 +46,6 @@ def script(name):
     return str(Path(sysconfig.get_path("scripts"), name))
 
 
-def wait_until(condition, timeout=120):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
-    return result
-
-
 @contextmanager
 def running(*command, **options):
     """A process that does not outlive the test."""
@@ -57,4 +53,7 @@ def running(*command, **options):
         try:
             yield process
         finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(60)
             process.kill()

@@ -14,7 +14,7 @@ from typing import Any
 from kernloop.cli.launch import Daemon
 
 PAPER_PLANTS = ("siso-a", "mimo")
-HARD_PLANT = "ph-tank"  # its gain changes about tenfold over its range
+HARD_PLANT = "ph-tank"  # nonlinear: its gain changes steeply along the titration curve
 # Times real time, chosen so that an operator can follow the trends.
 WATCHED = {
     "siso-a": ["--speed", "10"],
@@ -59,7 +59,7 @@ def _compare(daemon: Daemon, folder: Path, plot: Path) -> None:
         if name in PAPER_PLANTS:
             print(f"\nThe paper's plant {name}, under the kpca-nn law, from cold:", flush=True)
         else:
-            print(f"\n{name}, under the default law, which is told only its limits:", flush=True)
+            print(f"\n{name}, under the default law, with no model and no tuning:", flush=True)
         with _plant(daemon, name, "--lock-step", "--out", str(record)) as plant:
             if plant.wait():
                 raise RuntimeError(f"the plant {name} failed")

@@ -54,7 +54,7 @@ def save_plot(path: Path, paper_records: dict[str, Path], comparison: Comparison
         axes[name].plot(y, label=[f"y{i + 1}" for i in range(y.shape[1])])
         axes[name].plot(r, label=["setpoint"] + ["_"] * (r.shape[1] - 1), **SETPOINT_STYLE)
         axes[name].set(title=f"{name}, kpca-nn law", xlabel="sample")
-        axes[name].legend(loc="lower left", ncols=3)
+        _add_legend(axes[name])
     _draw_comparison(axes["output"], axes["input"], comparison)
     figure.savefig(path, dpi=110)
 
@@ -68,5 +68,12 @@ def _draw_comparison(output: Axes, actuator: Axes, c: Comparison) -> None:
         axes.axvspan(0, c.learning_hours, color="0.92", label="plant test and learning: not scored")
         axes.set_xlim(0, c.hours[-1])
     output.set(title=f"{c.name}, default law: {c.ratio:.2f} of the PID's cost", ylabel="output")
-    output.legend(loc="lower center", ncols=4)
+    _add_legend(output)
     actuator.set(xlabel="hours", ylabel="input")
+
+
+def _add_legend(axes: Axes) -> None:
+    """In a strip of its own, so that it hides no data."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(low - 0.15 * (high - low), high)
+    axes.legend(loc="lower center", ncols=4, frameon=False)
