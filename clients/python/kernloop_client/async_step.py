@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import Self
+from typing import Self, cast
 
 import zmq
 import zmq.asyncio
@@ -47,7 +47,7 @@ class AsyncStepClient:
 
     async def close(self) -> None:
         """Let another plant take the loop."""
-        if not self._socket.closed and await self._socket.poll(0, flags=zmq.POLLOUT):
+        if not self._socket.closed and cast(int, self._socket.events) & zmq.POLLOUT:
             release = self._link.requests.release(0)
             await self._exchange(release, 0, min(self._timeout, RELEASE_TIMEOUT))
         self._socket.close()

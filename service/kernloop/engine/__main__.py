@@ -59,7 +59,8 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.disable()  # a start makes many objects and no garbage
     from kernloop.engine.server import Server
-    from kernloop.loop import is_compiled, warm_up
+    from kernloop.engine.warm_up import warm_up
+    from kernloop.loop import is_compiled
 
     channel.send((is_compiled(), None))
     try:

@@ -60,7 +60,8 @@ def _cells(rows: Rows, samples: Indices, sample_time: float) -> list[tuple[objec
     acted[:-1][told] = rows.applied[1:][told]
     times = np.round(samples * sample_time, 9)
     values = np.column_stack([times, rows.y, acted, rows.d, rows.setpoint, rows.predicted, rows.u])
-    numbers = np.where(np.isfinite(values), values.astype(object), None)
+    numbers = values.astype(object)
+    numbers[~np.isfinite(values)] = None
     clock = np.datetime_as_string((1e6 * rows.time).astype("datetime64[us]"), timezone="UTC")
     modes = map(MODE_NAMES.get, rows.mode.tolist())
     statuses = map(STATUS_NAMES.get, rows.status.tolist())

@@ -183,17 +183,20 @@ class Engine:
 
     def _call(self, method: str, *arguments: Any) -> Any:
         with self._turn:
-            with contextlib.suppress(ConnectionError):  # the answer's absence tells of it
+            with contextlib.suppress(OSError):  # the answer's absence tells of it
                 self._child.channel.send((method, arguments))
-            return self._answer(_ANSWER_WAIT)
+            try:
+                return self._answer(_ANSWER_WAIT)
+            except (KeyboardInterrupt, SystemExit):
+                self._child.channel.close()  # or the next call would get this one's answer
+                raise
 
     def _answer(self, timeout: float | None) -> Any:
         try:
             if not self._child.channel.poll(timeout):
                 self._child.process.kill()  # it answers no plant either, and a restart mends that
-                raise EngineDownError(f"the engine did not answer for {timeout} s")
             result, error = self._child.channel.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             raise EngineDownError("the engine has stopped") from None
         if error is not None:
             raise error

@@ -53,10 +53,10 @@ def main() -> None:
         while True:
             job = channel.recv()
             try:
-                answer = job.run(), None
+                refit, failure = job.run(), None
             except Exception:
-                answer = None, traceback.format_exc()
-            channel.send(answer)
+                refit, failure = None, traceback.format_exc()
+            channel.send((refit, failure))
 
 
 if __name__ == "__main__":

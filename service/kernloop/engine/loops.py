@@ -224,7 +224,12 @@ class Loops:
 
     def _ask_learner(self, served: Served) -> None:
         served.slot.asked = False
-        if (job := served.loop.take_refit()) is not None:
+        try:
+            job = served.loop.take_refit()
+        except Exception:  # it lands as a failure when it is due
+            self.log("refit failed", served.name, traceback=traceback.format_exc())
+            return
+        if job is not None:
             self._forget_refit(served)
             served.refit = self._learners.submit(job)
             served.refit.add_done_callback(lambda _: self._call_soon(self._refit_done, served))
@@ -259,10 +264,11 @@ class Loops:
                 continue
             if served.recovery:
                 self.log("journal damaged", served.name, reason=served.recovery)
-                self._checkpoint(served)  # twice, so that pruning leaves one to fall back on
                 self._checkpoint(served)
             elif ring_damaged:
                 served.recovery = lost
+            if served.recovery or served.slot.broken:
+                self._checkpoint(served)  # after damage a second, to fall back on
             self._add(served)
 
 

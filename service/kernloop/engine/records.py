@@ -97,15 +97,14 @@ class Segment:
 
     def content(self, index: int) -> Any:
         start = self.starts[index]
-        return unpack(
-            self.words[start + _PAYLOAD :].view(np.uint8)[: self.words[start + _BYTES]].data
-        )
+        payload = self.words[start + _PAYLOAD :].view(np.uint8)[: self.words[start + _BYTES]]
+        return unpack(payload.tobytes())
 
     def stretches(self) -> Iterator[tuple[Indices, int | None]]:
         """Up to the first damage: where each run of steps starts, and the command that ends it."""
         first = 1
-        for index in np.flatnonzero(self.kinds[: self.intact] == COMMAND):
-            yield self.starts[first:index], int(index)
+        for index in np.flatnonzero(self.kinds[: self.intact] == COMMAND).tolist():
+            yield self.starts[first:index], index
             first = index + 1
         yield self.starts[first : self.intact], None
 

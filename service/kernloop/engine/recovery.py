@@ -20,6 +20,7 @@ def recover(journal: Journal) -> Served:
         segment, began = journal.read(number), time.monotonic()
         try:
             served = Served.restore(journal.name, segment.checkpoint())
+            config = served.loop.config
             for starts, index in segment.stretches():
                 served.rerun(segment, starts)
                 if index is not None:
@@ -29,8 +30,9 @@ def recover(journal: Journal) -> Served:
             later.insert(0, segment)
             continue
         slot = served.slot
-        slot.segment, slot.offset, slot.broken = number, segment.words.size, False
-        slot.checkpoint_size = records.length_of(segment.words[0])
+        slot.segment, slot.offset = number, segment.words.size
+        slot.broken = served.loop.config != config  # killed before the checkpoint that follows
+        slot.checkpoint_size = segment.words[0] & 0xFFFFFFFF
         slot.backlog = time.monotonic() - began
         if segment.damaged:
             problems.append(f"{journal.path(number)} is torn or corrupt")

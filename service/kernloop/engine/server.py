@@ -12,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import zmq
 
@@ -184,7 +184,7 @@ class Server:
                 function(*arguments)
             elif self._socket.poll(math.ceil(1000 * left)):
                 return
-            if self._socket.get(_EVENTS) & _READABLE:
+            if cast(int, self._socket.get(_EVENTS)) & _READABLE:
                 return
 
     def _discard_rest(self, envelope: list[bytes]) -> int:
@@ -204,7 +204,5 @@ def _bind(socket: zmq.Socket, address: str) -> str:
     try:
         socket.bind(address)
     except zmq.ZMQError as error:
-        raise OSError(
-            f"cannot listen for steps on {address}: {zmq.strerror(error.errno)}"
-        ) from None
+        raise OSError(f"cannot listen for steps on {address}: {error.strerror}") from None
     return socket.get_string(zmq.LAST_ENDPOINT)

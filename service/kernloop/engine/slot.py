@@ -191,9 +191,11 @@ def rerun(
         at = starts[i]
         flags = byte_of(words[at], 7)
         u = take(floats, at + records.VALUES, sample.y) + 2 * p
-        r = take(floats, take(floats, u + m, sample.applied), sample.d)
+        r = take(floats, u + 2 * m, sample.d)
         sample.has_applied = flags & records.HAS_APPLIED != 0
-        if advising and not sample.has_applied and slot.k >= 0:
+        if sample.has_applied:
+            take(floats, u + m, sample.applied)
+        elif advising and slot.k >= 0:
             give(slot.u, sample.applied, 0)
             sample.has_applied = True
         sample.rows = (at + length_of(words[at]) - r) // p
