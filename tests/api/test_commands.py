@@ -43,7 +43,8 @@ def test_flags_alone_make_a_loop_that_reaches_its_setpoint(kernloop, daemon):
 
 def test_flags_override_a_toml_file(kernloop, management, tmp_path):
     (tmp_path / "oven.toml").write_text(
-        'sample_time = 5\ninputs = [{name = "a", min = 0, max = 1, safe = 0}]\n[controller]\nlaw = "pid"'
+        'sample_time = 5\ninputs = [{name = "a", min = 0, max = 1, safe = 0}]\n'
+        '[controller]\nlaw = "pid"'
     )
     kernloop("create oven oven.toml --output TT:101:-40:-5 --speed 2 --setpoint -10")
     loop = management.get("oven")

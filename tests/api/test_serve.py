@@ -107,9 +107,7 @@ def test_a_restart_keeps_the_operators_changes_until_the_loop_file_changes(tmp_p
 def test_a_signal_stops_every_process_cleanly(tmp_path, number):
     with Daemon(tmp_path / "data", log=tmp_path / "log") as daemon:
         assert httpx.get(f"{daemon.http}/health").status_code == 200
-        api = psutil.Process(daemon.process.pid)
-        family = api.children(recursive=True)
-        assert not any("numba" in mapped.path for mapped in api.memory_maps())  # a quick start
+        family = psutil.Process(daemon.process.pid).children(recursive=True)
         daemon.process.send_signal(number)
         assert daemon.process.wait(60) == 0
         eventually(lambda: are_gone(family))

@@ -80,7 +80,6 @@ class Daemon:
             for line in self.process.stdout:
                 if ready := re.match(READY.format(http=r"(\S+)", step=r"(\S+)"), line):
                     return ready[1], ready[2]
-                print(line, end="", file=sys.stderr)  # "compiling", for whoever is waiting
         finally:
             deadline.cancel()
         code = self.process.wait()

@@ -35,7 +35,7 @@ export function faceplate({ config }, send) {
     send("PUT", "/frozen", { frozen: !latest.frozen }),
   );
   const rollBack = button(
-    "Roll back",
+    "Roll back model",
     () => confirm("Go back to the model before this one?") && send("POST", "/rollback"),
   );
   const test = button("Test plant", () => confirm(PLANT_TEST) && send("POST", "/commissioning"));
@@ -51,7 +51,7 @@ export function faceplate({ config }, send) {
     ),
     element("div.group", paired(outputs, setpoint)),
     element("div.group.inputs", paired(inputs, manual)),
-    element("div.group", speed.rows, element("div.buttons", freeze, rollBack, test)),
+    element("div.group", speed.rows, freeze, element("div.buttons", rollBack, test)),
   );
 
   function update(loop) {

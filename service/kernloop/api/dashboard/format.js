@@ -33,6 +33,10 @@ export function duration(seconds, figures = 3) {
   return `${number(seconds / size, figures)} ${unit}`;
 }
 
+export function dateAndTime(unixTime) {
+  return new Date(1000 * unixTime).toLocaleString([], { hourCycle: "h23" });
+}
+
 export function percent(fraction) {
   return fraction == null ? MISSING : `${Math.round(100 * fraction)}%`;
 }

@@ -2,12 +2,12 @@
 
 import { axis, chart, valueAxis } from "./chart.js";
 import { card, element, setText, table } from "./dom.js";
-import { count, duration, number } from "./format.js";
+import { count, number } from "./format.js";
 import { poll } from "./poll.js";
 import { get, loopPath } from "./rest.js";
 
 const COLOURS = [
-  "#12806a",
+  "#1a9a80",
   "#9a6fd0",
   "#e08a1e",
   "#3b82e0",
@@ -17,9 +17,11 @@ const COLOURS = [
   "#8a6a4a",
 ];
 
+const seconds = (value) => (value === null ? "–" : `${number(value, 3)} s`);
+
 export function learned(life, { name, config }) {
   let model = null;
-  const about = element("p.muted");
+  const about = element("p.muted", "Loading…");
   const drivers = [...config.inputs, ...config.disturbances];
   const panes = config.outputs.map((output, i) => pane(life, output, i, drivers));
   const charts = element(
@@ -30,7 +32,8 @@ export function learned(life, { name, config }) {
 
   // The responses follow the operating point, so they change between refits too.
   const refresh = poll(life, 5000, async (signal) => {
-    const answer = model?.kind && (await get(loopPath(name, "/learned"), signal));
+    if (!model) return;
+    const answer = model.kind && (await get(loopPath(name, "/learned"), signal));
     if (answer) panes.forEach((pane) => pane.draw(answer));
     charts.hidden = !answer;
     const kind =
@@ -82,14 +85,23 @@ function pane(life, output, i, drivers) {
     );
   });
   const numbers = table(["From", "Gain", "Time constant", "Dead time"], element("tbody", rows));
+  const error = element("p.muted");
   return {
-    node: element("div.response", area, element("div", element("h3", output.name), numbers)),
-    draw({ step_responses, gains, time_constants, dead_times }) {
+    node: element("div.response", area, element("div", element("h3", output.name), numbers, error)),
+    draw({
+      step_responses,
+      gains,
+      time_constants,
+      dead_times,
+      prediction_error: { time, values },
+    }) {
+      const ahead = (at) => `${number(values[i].at(at), 2)} over ${seconds(time.at(at))}`;
+      setText(error, values[i]?.at(-1) ? `RMS prediction error: ${ahead(0)}, ${ahead(-1)}.` : "");
       plot.setData([step_responses.time, ...step_responses.values[i]]);
       rows.forEach(({ cells }, j) => {
         setText(cells[1], gains[i][j] === null ? "does not settle" : number(gains[i][j], 3));
-        setText(cells[2], duration(time_constants[i][j]));
-        setText(cells[3], duration(dead_times[i][j]));
+        setText(cells[2], seconds(time_constants[i][j]));
+        setText(cells[3], seconds(dead_times[i][j]));
       });
     },
   };

@@ -2,7 +2,7 @@
 
 import { card, element, saveAs, setBadge, setText } from "./dom.js";
 import { faceplate } from "./faceplate.js";
-import { duration, health, number, percent, words } from "./format.js";
+import { dateAndTime, duration, health, number, percent, words } from "./format.js";
 import { learned } from "./learned.js";
 import { markFresh, poll } from "./poll.js";
 import { get, loopPath, request } from "./rest.js";
@@ -123,7 +123,6 @@ function notices(send) {
   const button = (label, method, part) =>
     element("button", { onclick: () => send(method, part) }, label);
   const progress = element("progress", { ariaLabel: "Commissioning" });
-  const when = (time) => new Date(1000 * time).toLocaleString([], { hourCycle: "h23" });
   // Each has a level, its text if it applies, and its controls.
   const kinds = [
     [
@@ -139,7 +138,7 @@ function notices(send) {
       (loop) =>
         !loop.connected &&
         loop.last_step &&
-        `The plant is silent. These values are from ${when(loop.last_step)}.`,
+        `The plant is silent. These values are from ${dateAndTime(loop.last_step)}.`,
     ],
     ["warning", (loop) => !loop.alarm && loop.reason && `${words(loop.status)}: ${loop.reason}.`],
     ["warning", (loop) => loop.recovery && `Recovered: ${loop.recovery}`],

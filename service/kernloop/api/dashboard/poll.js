@@ -3,9 +3,9 @@
 import { setText } from "./dom.js";
 import { Refusal } from "./rest.js";
 
-const STALE_AFTER_MS = 4000;
+const STALE_AFTER_MS = 5000;
 const GIVE_UP_MS = 15_000;
-const REST_RATIO = 4; // rest this many times as long as the work took, to spare a busy daemon
+const REST_RATIO = 4; // rest this many times as long as the work took, up to twice the period
 
 let lastAnswer = null;
 let problem = null;
@@ -27,7 +27,7 @@ export function poll(view, period, refresh) {
       try {
         if (!document.hidden)
           await refresh(AbortSignal.any([view, AbortSignal.timeout(GIVE_UP_MS)]));
-        rest = Math.max(period, REST_RATIO * (performance.now() - start));
+        rest = Math.min(Math.max(period, REST_RATIO * (performance.now() - start)), 2 * period);
       } catch (error) {
         if (!view.aborted) problem = error instanceof Refusal ? error.message : null;
         if (!(error instanceof Refusal) && !view.aborted) console.warn(error);
