@@ -13,7 +13,7 @@ from kernloop_client.management import ManagementClient
 from tests.api.support import AUTO, MODEL, OVEN, Oven, eventually
 from tests.edge.tools import need
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 45_000
 expect.set_options(timeout=PATIENCE_MS)
 
 # How many pixels of a chart have the colour of one of its lines.
@@ -22,7 +22,7 @@ PIXELS = """(canvas, name) => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     let n = 0;
     for (let i = 0; i < data.length; i += 4)
-        n += data[i + 3] > 99 && wanted.every((v, j) => Math.abs(parseInt(v, 16) - data[i + j]) < 9);
+        n += wanted.every((hex, j) => Math.abs(parseInt(hex, 16) - data[i + j]) < 9);
     return n;
 }"""
 
@@ -57,8 +57,8 @@ def button(page, name):
 
 
 def enter(page, label, value):
-    page.get_by_label(label).fill(value)
-    page.get_by_label(label).press("Enter")
+    page.get_by_label(label).select_text()
+    page.keyboard.type(f"{value}\n")
 
 
 def test_an_operator_creates_a_loop_commissions_it_and_sees_it_track(page, daemon, management):

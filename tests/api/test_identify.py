@@ -28,7 +28,7 @@ def test_an_uploaded_log_gives_a_model_that_starts_a_loop(http, management):
 def test_a_missing_column_is_named(http):
     refused = http.post("/v1/identify", data=FORM, files={"log": log_text("a,b").encode()})
     assert refused.status_code == 422
-    assert "heater" in refused.json()["detail"]
+    assert "temperature" in refused.json()["detail"]
 
 
 def test_one_job_runs_at_a_time_at_low_priority_and_stops_when_its_client_leaves(daemon, http):

@@ -102,7 +102,7 @@ function entries(label, signals, submit) {
   );
   const rows = fields.map((field, i) => {
     field.oninput = () => field.classList.add("edited");
-    field.onkeydown = ({ key }) => key === "Escape" && release(field);
+    field.addEventListener("keydown", ({ key }) => key === "Escape" && release(field));
     field.onwheel = () => field.blur(); // or scrolling the page would change the value
     async function onsubmit(event) {
       event.preventDefault();
