@@ -43,11 +43,11 @@ def take_calls(channel: Connection, server: "Server") -> None:
         except Exception:
             answers.put((None, RuntimeError(traceback.format_exc())))
         else:
-            server.call_soon(advance, call)
+            server.chores.soon(advance, call)
 
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            server.call_soon(advance, work(*channel.recv()))
+            server.chores.soon(advance, work(*channel.recv()))
             channel.send(answers.get())
 
 
@@ -72,7 +72,6 @@ def main() -> None:
     gc.freeze()  # or a full collection would stall a step for tens of milliseconds
     gc.enable()
     sys.setswitchinterval(1e-4)
-    server.loops.start_learning()
     channel.send((server.address, None))
     threading.Thread(target=take_calls, args=(channel, server), daemon=True).start()
     server.run()

@@ -1,7 +1,4 @@
-"""From a request's frames to its reply's: one kernel call steps each loop and journals it.
-
-Whatever needs words or waiting (a refusal, a refit) stops the kernel and goes back to Python.
-"""
+"""What the step path shares: the request and the reply, the table of loops, and their upkeep."""
 
 import math
 import time
@@ -9,45 +6,23 @@ import time
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.config import MAX_CHANNELS, MAX_PREVIEW
+from kernloop.config import MAX_CHANNELS
 from kernloop.engine.latency import BUCKETS, PER_DECADE, SHORTEST
-from kernloop.engine.records import byte_of, checksum
+from kernloop.engine.records import checksum
 from kernloop.engine.ring import Ring
 from kernloop.engine.slot import (
-    MAX_LEAD,
     NEVER,
     Slot,
-    give,
-    journal_step,
-    loop_at,
     slot_at,
-    step,
-    take,
 )
 from kernloop.state import Indices, State, Vector
-from kernloop_client.codes import Status
 from kernloop_client.wire import (
-    MAGIC,
     MAX_BATCH,
-    MAX_K,
     MAX_MESSAGE,
-    MAX_NAME,
-    MOVE,
-    NEXT,
-    RELEASE,
-    RELEASED,
-    STEP,
-    VERSION,
-    Cause,
 )
 
-RESUME = -1  # in place of a size: go on from desk.cursor
-# Beside each Cause, the outcomes of one frame. The last is for a plant ahead of real time.
-DONE, REFIT_DUE, REFIT_AWAITED = 0, 100, 101
-_CLIENT, _K, _NAME = 2, 3, 4  # words of a request
+CHORE_TIME = 1e-3  # seconds that a heavy chore may take
 _REPLY_WORDS = 8 + 2 * MAX_CHANNELS + 16  # room for the longest move or refusal
-_EARLY = 0.75  # of sample_time
-_BURST = 0.25  # seconds of samples that a real plant may send at once to catch up
 
 
 class Desk(State):
@@ -65,6 +40,9 @@ class Desk(State):
     started: float = 0.0
     stepped: Indices  # the slots that this request stepped
     count: int = 0
+    expected: float = NEVER  # when the next paced request should come,
+    expected_slot: int = 0  # for which loop,
+    expected_since: float = NEVER  # and when that loop last stepped
     unix_offset: float
     storage_failed: bool = False
     max_backlog: float = 0.0  # a loop beyond either of these needs a checkpoint
@@ -100,75 +78,7 @@ def unseat(desk: Desk, slot: Slot) -> None:
 
 
 @kernel
-def serve(desk: Desk, size: int, now: float) -> int:
-    """Answer the `size` bytes in desk.request. Returns the reply's size, or minus an outcome."""
-    if size != RESUME:
-        desk.cursor = desk.written = desk.count = 0
-        desk.size, desk.started = size // 8, now
-        outcome = _check_framing(desk, size)
-        if outcome != DONE:
-            return -outcome
-    while desk.cursor < desk.size:
-        outcome = _answer(desk, now)
-        if outcome != DONE:
-            return -outcome
-        desk.cursor += frame_words(desk.request, desk.cursor)
-    return 8 * desk.written
-
-
-@kernel
-def account(desk: Desk, now: float) -> int:
-    """After the reply: count its time. Returns how many slots, first in `stepped`, need Python."""
-    taken, needy = now - desk.started, 0
-    bucket = min(math.ceil(PER_DECADE * math.log10(max(taken / SHORTEST, 1.0))), BUCKETS - 1)
-    for i in range(desk.count):
-        slot = slot_at(desk.stepped[i])
-        slot.histogram[bucket] += 1
-        slot.total_time += taken
-        slot.worst_time = max(slot.worst_time, taken)
-        slot.backlog += taken / desk.count
-        if not slot.queued and (slot.asked or slot.alarmed or needs_checkpoint(desk, slot)):
-            slot.queued = True
-            desk.stepped[needy] = desk.stepped[i]
-            needy += 1
-    desk.count = 0
-    return needy
-
-
-@kernel
-def needs_checkpoint(desk: Desk, slot: Slot) -> bool:
-    return slot.backlog > desk.max_backlog or slot.offset - slot.checkpoint_size > desk.max_segment
-
-
-@kernel
-def frame_words(request: Indices, at: int) -> int:
-    first, rows = request[at], request[at + 1] & 0xFFFF
-    values = byte_of(first, 4) + byte_of(first, 5) + byte_of(first, 6) + byte_of(first, 7) * rows
-    return _NAME + (byte_of(first, 3) + 7) // 8 + values
-
-
-@kernel
-def _check_framing(desk: Desk, size: int) -> int:
-    """Before any frame runs, so that a torn batch changes nothing."""
-    request, at, frames = desk.request, 0, 0
-    if size > MAX_MESSAGE:
-        return Cause.TOO_LARGE.value
-    while at + _NAME <= desk.size and byte_of(request[at], 0) == MAGIC:
-        first = request[at]
-        if byte_of(first, 1) != VERSION:
-            return Cause.WRONG_VERSION.value
-        if not (STEP <= byte_of(first, 2) <= RELEASE and 0 < byte_of(first, 3) <= MAX_NAME):
-            return Cause.MALFORMED.value
-        if not NEXT <= request[at + _K] <= MAX_K:
-            return Cause.MALFORMED.value
-        at, frames = at + frame_words(request, at), frames + 1
-    if frames == 0 or 8 * at != size:
-        return Cause.MALFORMED.value
-    return Cause.TOO_LARGE.value if frames > MAX_BATCH else DONE
-
-
-@kernel
-def _find(desk: Desk, name: Indices) -> int:
+def find_slot(desk: Desk, name: Indices) -> int:
     key = checksum(name, 0, name.size, 0)
     low, high = 0, desk.keys.size
     while low < high:
@@ -186,121 +96,47 @@ def _find(desk: Desk, name: Indices) -> int:
 
 
 @kernel
-def _answer(desk: Desk, now: float) -> int:
-    request, at = desk.request, desk.cursor
-    first, client, k = request[at], request[at + _CLIENT], request[at + _K]
-    values = at + _NAME + (byte_of(first, 3) + 7) // 8
-    desk.slot = _find(desk, request[at + _NAME : values])
-    if desk.slot == 0:
-        return Cause.UNKNOWN_LOOP.value
-    slot = slot_at(desk.slot)
-    slot.changes += 1
-    if byte_of(first, 2) == RELEASE:
-        if client == slot.client:
-            slot.seen = NEVER
-        _write_header(desk, RELEASED, 0, 0, 0, slot.k)
-        return DONE
-    k = slot.k + 1 if k == NEXT else k
-    if slot.loop == 0:
-        if client != slot.client or slot.seen == NEVER:
-            return Cause.UNKNOWN_LOOP.value
-        slot.k = k
-        _write_move(desk, slot, slot.safe, Status.LOOP_DELETED.value)
-        return DONE
-
-    leased = now - slot.seen <= slot.lease_time
-    if client != slot.client and leased:
-        return Cause.LEASED.value
-    outcome = _check_shapes(slot, first, request[at + 1] & 0xFFFF)
-    if outcome != DONE:
-        return outcome
-    restarted = client != slot.client or (client == 0 and not leased and k < slot.k)
-    if k < slot.k and not restarted:
-        return Cause.LATE.value
-    if k > slot.k or restarted:
-        skipped = _skipped(slot, k, now + desk.unix_offset)
-        if restarted and skipped:
-            slot.lead = 0
-        if loop_at(slot.loop).refit_due and not slot.overdue:
-            slot.client = client if slot.lead > 0 else slot.client  # it holds the lease meanwhile
-            return REFIT_AWAITED if slot.lead > 0 else REFIT_DUE
-        _note_pace(slot, (now - slot.seen) / (1 + skipped))
-        _run(desk, slot, values, k, skipped, now)
-    slot.seen = now
-    status = slot.status
-    if status == Status.OK and (desk.storage_failed or slot.broken):
-        status = Status.STORAGE_FAILED.value
-    _write_move(desk, slot, slot.u, status)
-    return DONE
+def account(desk: Desk, now: float) -> int:
+    """After the reply: count its time. Returns how many slots, first in `stepped`, need Python."""
+    taken, needy = now - desk.started, 0
+    bucket = min(math.ceil(PER_DECADE * math.log10(max(taken / SHORTEST, 1.0))), BUCKETS - 1)
+    for i in range(desk.count):
+        slot = slot_at(desk.stepped[i])
+        slot.histogram[bucket] += 1
+        slot.total_time += taken
+        slot.worst_time = max(slot.worst_time, taken)
+        slot.backlog += taken / desk.count
+        if not slot.queued and (slot.asked or slot.alarm or needs_checkpoint(desk, slot)):
+            desk.stepped[needy] = desk.stepped[i]
+            needy += 1
+    desk.count = 0
+    return needy
 
 
 @kernel
-def _check_shapes(slot: Slot, first: int, rows: int) -> int:
-    sample = loop_at(slot.loop).sample
-    applied, columns = byte_of(first, 6), byte_of(first, 7)
-    if byte_of(first, 4) != sample.y.size or byte_of(first, 5) != sample.d.size:
-        return Cause.WRONG_SHAPE.value
-    if (rows or columns) and not (columns == sample.y.size and 0 < rows <= MAX_PREVIEW):
-        return Cause.WRONG_SHAPE.value
-    if applied and applied != sample.u.size:
-        return Cause.WRONG_SHAPE.value
-    return Cause.NEEDS_APPLIED.value if sample.needs_applied and not applied else DONE
+def needs_checkpoint(desk: Desk, slot: Slot) -> bool:
+    return slot.backlog > desk.max_backlog or slot.offset - slot.checkpoint_size > desk.max_segment
 
 
 @kernel
-def _skipped(slot: Slot, k: int, time: float) -> int:
-    """A restarted plant's k says nothing of how long it was away, so the clock does."""
-    if slot.k < 0:
-        return 0
-    if k > slot.k:
-        return k - slot.k - 1
-    return max(int((time - slot.time) / slot.sample_time) - 1, 1)
+def find_broken(desk: Desk, found: Indices) -> int:
+    count = 0
+    for address in desk.slots:
+        if slot_at(address).broken and slot_at(address).loop != 0:
+            found[count] = address
+            count += 1
+    return count
 
 
 @kernel
-def _note_pace(slot: Slot, interval: float) -> None:
-    """Each sample has one vote, so a pause does not make a simulator look like a real plant."""
-    if interval < _EARLY * slot.sample_time:
-        slot.lead = min(slot.lead + 1, MAX_LEAD)
-    elif slot.lead > -MAX_LEAD - _BURST / slot.sample_time:
-        slot.lead -= 1
+def expect(desk: Desk, now: float, interval: float) -> None:
+    """Keep track of the paced plant that will ask next."""
+    if interval > CHORE_TIME / 2 and (
+        desk.slot == desk.expected_slot or not now - CHORE_TIME < desk.expected < now + interval
+    ):
+        desk.expected_slot, desk.expected, desk.expected_since = desk.slot, now + interval, now
 
 
-@kernel
-def _run(desk: Desk, slot: Slot, values: int, k: int, skipped: int, now: float) -> None:
-    request, floats, at = desk.request, desk.request_floats, desk.cursor
-    sample = loop_at(slot.loop).sample
-    sample.rows, sample.skipped = request[at + 1] & 0xFFFF, skipped
-    sample.has_applied = byte_of(request[at], 6) > 0
-    position = take(floats, values, sample.y)
-    for row in range(sample.rows):
-        position = take(floats, position, sample.r[row])
-    position = take(floats, position, sample.d)
-    if sample.has_applied:
-        take(floats, position, sample.applied)
-    before = slot.status
-    step(slot, k, request[at + _CLIENT], now + desk.unix_offset)
-    journal_step(slot, desk.ring, floats, values)
-    is_alarm = (
-        slot.status >= Status.FROZEN_SENSOR.value or slot.status == Status.READINGS_LOST.value
-    )
-    if is_alarm and slot.status != before:
-        slot.alarmed = True
-    desk.stepped[desk.count] = desk.slot
-    desk.count += 1
-
-
-@kernel
-def _write_header(desk: Desk, kind: int, mode: int, status: int, inputs: int, k: int) -> None:
-    reply, at = desk.reply, desk.written
-    reply[at] = MAGIC | VERSION << 8 | kind << 16 | mode << 24 | status << 32 | inputs << 40
-    reply[at + 1], reply[at + 2] = desk.request[desk.cursor + 1] >> 32 << 32, k  # the tag, and k
-    desk.written += 3
-
-
-@kernel
-def _write_move(desk: Desk, slot: Slot, u: Vector, status: int) -> None:
-    _write_header(desk, MOVE, slot.mode, status, u.size, slot.k)
-    floats, at = desk.reply_floats, desk.written
-    floats[at], floats[at + 1] = slot.sample_time, slot.hold_time
-    desk.written = give(slot.safe, floats, give(u, floats, at + 2))
+def is_lull(desk: Desk, now: float) -> bool:
+    """Whether a heavy chore would end before a paced plant asks, or has the best chance to."""
+    return abs(desk.expected - now) > CHORE_TIME or now - desk.expected_since < CHORE_TIME / 4

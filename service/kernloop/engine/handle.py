@@ -208,7 +208,7 @@ class Engine:
                 self._tick()
 
     def _tick(self) -> None:
-        """Tell the engine how the disk is, and log for it: a blocked stderr must not stall it."""
+        """Tell the engine how the disk is, and log its events."""
         assert self._writer is not None
         events, self._behind = self._call("tick", self._writer.alarm is not None)
         for event in events:

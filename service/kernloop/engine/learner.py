@@ -5,7 +5,6 @@ import os
 import queue
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 from kernloop.engine.children import Child, join_parent
 
@@ -22,23 +21,24 @@ class Learners:
         self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
         self._idle.put(Child(__name__))
 
-    def submit(self, job: Any) -> Future[Any]:
+    def submit(self, job: bytes) -> Future[bytes]:
+        """Takes a pickled job, and gives its packed result."""
         return self._threads.submit(self._run, job)
 
-    def _run(self, job: Any) -> Any:
+    def _run(self, job: bytes) -> bytes:
         for _ in range(2):  # the first may have been killed while it was idle
             try:
                 learner = self._idle.get_nowait()
             except queue.Empty:
                 learner = Child(__name__)
             with contextlib.suppress(EOFError, OSError):
-                learner.channel.send(job)
+                learner.channel.send_bytes(job)
                 if learner.channel.poll(DEADLINE):
                     refit, failure = learner.channel.recv()
                     self._idle.put(learner)
                     if failure:
                         raise RuntimeError(failure)
-                    return refit
+                    return bytes(refit)
             learner.stop()
         raise RuntimeError("the learner died or hung, twice")
 
@@ -47,13 +47,14 @@ def main() -> None:
     channel = join_parent()
     os.nice(NICENESS)
     from kernloop.loop import warm_up
+    from kernloop.state import pack
 
     warm_up()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             job = channel.recv()
             try:
-                refit, failure = job.run(), None
+                refit, failure = pack(job.run()), None
             except Exception:
                 refit, failure = None, traceback.format_exc()
             channel.send((refit, failure))

@@ -111,10 +111,8 @@ def _gather(words: Indices, starts: Indices, lengths: Indices, out: Indices) -> 
         written += lengths[entry]
 
 
-def append(
-    ring: Ring, name: Indices, segment: int, offset: int, words: Indices, fill: float
-) -> bool:
-    start = reserve(ring, name, segment, offset, words.size, fill)
+def append(ring: Ring, name: Indices, segment: int, offset: int, words: Indices) -> bool:
+    start = reserve(ring, name, segment, offset, words.size, FOR_COMMANDS)
     if start >= 0:
         ring.words[start : start + words.size] = words
         commit(ring)

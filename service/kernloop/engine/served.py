@@ -17,7 +17,8 @@ _KEPT = ("k", "u", "mode", "status", "time", "carries_r", "client", "lead", "mis
 class Served:
     def __init__(self, name: str, loop: Loop) -> None:
         self.name, self.loop, self.slot = name, loop, make_slot(name)
-        self.refit: Future[Any] | None = None
+        self.running: Future[bytes] | None = None  # its job, with a learner
+        self.refit: Any = None  # the result, until it lands
         self.recovery: str | None = None  # what was lost when the daemon started
         self.reported = -1, b""  # slot.changes at the last report, and that report
         self.attach()
@@ -62,10 +63,10 @@ class Served:
     def _refit_in_place(self) -> None:
         self.slot.asked = False
         if (job := self.loop.take_refit()) is not None:
-            self.refit = Future()
-            self.refit.set_result(job.run())
+            self.refit = job.run()
         if self.loop.refit_due:
-            self.run("land", [self.refit and self.refit.result()])
+            self.run("land", [self.refit])
+            self.refit = None
 
     def _configure(self, config: dict[str, Any], model: Any, sample_time: float | None) -> None:
         loop = self.loop if model is None else Loop.restore(self.loop.snapshot())

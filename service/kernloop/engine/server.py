@@ -1,24 +1,19 @@
-"""The engine's one thread: receive a request, call the kernel, send the reply.
+"""The engine's one thread: receive a request, call the kernel, send the reply."""
 
-Anything else is a chore. Chores are short, and run when no request waits, or one after each reply.
-"""
-
-import collections
 import dataclasses
 import math
-import secrets
-import threading
 import time
 import traceback
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import zmq
 
 from kernloop.compiled import entry_point
 from kernloop.engine import json_steps, keys
-from kernloop.engine.desk import REFIT_AWAITED, REFIT_DUE, RESUME, account, frame_words, serve
+from kernloop.engine.answer import REFIT_AWAITED, REFIT_DUE, RESUME, frame_words, serve
+from kernloop.engine.chores import Chores
+from kernloop.engine.desk import account, is_lull
 from kernloop.engine.loops import Loops
 from kernloop.engine.refusals import WHOLE_MESSAGE, refuse_frame, refuse_message
 from kernloop_client import wire
@@ -45,51 +40,37 @@ class Call:
 
 class Server:
     def __init__(self, folder: Path, address: str, key_folder: Path | None, retention: int) -> None:
-        self._chores: collections.deque[tuple[Callable[..., Any], tuple]] = collections.deque()
         self._parked: list[Call] = []
+        self._parked_bytes, self._first_deadline = 0, math.inf
         self._socket = socket = zmq.Context().socket(zmq.ROUTER)
         socket.rcvhwm, socket.sndhwm = _UNREAD_REQUESTS, _UNREAD_REPLIES
         socket.maxmsgsize, socket.ipv6 = 4 * wire.MAX_MESSAGE, "[" in address
         socket.backlog, socket.tcp_keepalive = 4096, 1
-        # Other threads wake this one through the same socket: polling a second costs 10% a step.
-        socket.bind("inproc://bell")
-        self._bell, self._bell_lock = socket.context.socket(zmq.DEALER), threading.Lock()
-        self._bell.routing_id = self._bell_id = secrets.token_hex(16).encode()
-        self._bell.connect("inproc://bell")
-        self._rung = False
+        self.chores = Chores(socket)
         if key_folder is not None:
             self._authenticator = keys.require_curve(socket, key_folder)
 
-        self.loops = Loops(folder, retention, self.call_soon)
-        self.loops.on_refit = self._unpark
+        self.loops = Loops(folder, retention, self.chores)
+        self.loops.refits.on_change = self._unpark
         self._desk = desk = self.loops.desk
         self._request, self._reply = desk.request.data.cast("B"), desk.reply.data.cast("B")
-        self._serve, self._account = (
-            entry_point(serve, desk, 0, 0.0),
-            entry_point(account, desk, 0.0),
-        )
+        self._serve = entry_point(serve, desk, 0, 0.0)
+        self._account = entry_point(account, desk, 0.0)
         self.address = _bind(socket, address)
-
-    def call_soon(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """From any thread: have the engine's thread call this between two requests."""
-        self._chores.append((function, arguments))
-        with self._bell_lock:
-            if not self._rung:
-                self._rung = True
-                self._bell.send(b"")
 
     def run(self) -> None:
         while True:
             try:
                 self._answer_requests()
             except Exception:  # a fault in one request or chore must not end the other loops
-                self.loops.log("engine fault", None, traceback=traceback.format_exc())
+                self.chores.log("engine fault", None, traceback=traceback.format_exc())
 
     def _answer_requests(self) -> None:
         socket, desk, request, reply = self._socket, self._desk, self._request, self._reply
         serve, account, clock = self._serve, self._account, time.monotonic
+        light, heavy = self.chores.light, self.chores.heavy
         while True:
-            if self._chores or self._parked:
+            if light or heavy or self._parked:
                 self._do_chores()
             envelope = [socket.recv()]
             size = socket.recv_into(request)
@@ -109,8 +90,8 @@ class Server:
                 self._queue(needy)
 
     def _help(self, envelope: list[bytes], size: int, outcome: int) -> None:
-        if envelope[0] == self._bell_id:
-            self._rung = False
+        if envelope[0] == self.chores.bell_id:
+            self.chores.rung = False
         elif size and self._request[0] == wire.MAGIC and -outcome in WHOLE_MESSAGE:
             self._send(envelope, refuse_message(Cause(-outcome), self._request[:size]))
         elif -outcome in WHOLE_MESSAGE:
@@ -137,7 +118,9 @@ class Server:
                 self._reply[8 * desk.written :][: len(refusal)] = refusal
                 desk.written += len(refusal) // 8
                 desk.cursor += frame_words(desk.request, desk.cursor)
-            elif served is not None and not self.loops.land(served):
+            elif served is not None and not self.loops.refits.land(
+                served, -outcome == REFIT_AWAITED
+            ):
                 if -outcome == REFIT_AWAITED and self._park(call):
                     served.slot.seen = call.deadline  # waiting is not silence
                     return
@@ -152,39 +135,42 @@ class Server:
         call.frames = self._request[8 * desk.cursor : 8 * desk.size].tobytes()
         wait_ms = wire.REQUEST.unpack_from(call.frames)[9]
         call.deadline = min(call.deadline, desk.started + wait_ms / 1000)
-        # Each counts for 4 KiB more, which also bounds their number.
-        held = sum(len(other.frames) + len(other.replies) + 4096 for other in self._parked)
-        if time.monotonic() >= call.deadline or held > MAX_PARKED:
+        if time.monotonic() >= call.deadline or self._parked_bytes > MAX_PARKED:
             return False
         call.replies += self._reply[: 8 * desk.written]
         self._parked.append(call)
+        self._parked_bytes += len(call.frames) + len(call.replies) + 4096  # bounds their number too
+        self._first_deadline = min(self._first_deadline, call.deadline)
         return True
 
     def _unpark(self) -> None:
         """Try every waiting request again, in the order they came."""
         parked, self._parked = self._parked, []
+        self._parked_bytes, self._first_deadline = 0, math.inf
         for call in parked:
             self._finish(call, self._load(call.frames, time.monotonic()))
             self._queue(self._account(self._desk, time.monotonic()))
 
     def _queue(self, needy: int) -> None:
         for address in self._desk.stepped[:needy].tolist():
-            self._chores.append((self.loops.tend, (self.loops.at[address],)))
+            self.loops.queue(address)
 
     def _do_chores(self) -> None:
-        """Returns once a request waits, or nothing is left to do."""
-        while self._chores or self._parked:
-            left = (
-                min((call.deadline for call in self._parked), default=math.inf) - time.monotonic()
-            )
-            if left <= 0:
+        """Returns once a request waits or nothing is left. Even under a flood, some get done."""
+        light, heavy, socket = self.chores.light, self.chores.heavy, self._socket
+        while light or heavy or self._parked:
+            now = time.monotonic()
+            if now >= self._first_deadline:
                 self._unpark()
-            elif self._chores:
-                function, arguments = self._chores.popleft()
+            ready = [heavy] if heavy and is_lull(self._desk, now) else []
+            ready += [light] if light else []
+            for chores in ready:
+                function, arguments = chores.popleft()
                 function(*arguments)
-            elif self._socket.poll(math.ceil(1000 * left)):
-                return
-            if cast(int, self._socket.get(_EVENTS)) & _READABLE:
+            if ready or not (heavy or self._parked):
+                if cast(int, socket.get(_EVENTS)) & _READABLE:
+                    return
+            elif socket.poll(1 if heavy else math.ceil(1000 * (self._first_deadline - now))):
                 return
 
     def _discard_rest(self, envelope: list[bytes]) -> int:

@@ -44,7 +44,7 @@ class Slot(State):
     # What Python has to do.
     asked: bool = False  # take a refit
     overdue: bool = False  # the refit is late, and steps go on without it
-    alarmed: bool = False
+    alarm: int = 0  # to log
     queued: bool = False  # Python knows
     # The journal.
     segment: int = -1

@@ -5,7 +5,8 @@ import numpy as np
 from kernloop import loop
 from kernloop.compiled import entry_point
 from kernloop.engine import records
-from kernloop.engine.desk import account, make_desk, needs_checkpoint, seat, serve
+from kernloop.engine.answer import serve
+from kernloop.engine.desk import account, find_broken, make_desk, needs_checkpoint, seat
 from kernloop.engine.ring import Ring, append, pending
 from kernloop.engine.slot import make_slot, rerun
 
@@ -17,7 +18,8 @@ def warm_up() -> None:
     desk, slot, record = make_desk(ring), make_slot("any"), records.record(records.COMMAND, None)
     seat(desk, slot)
     needs_checkpoint(desk, slot)
-    append(ring, slot.name, 0, 0, record, 1.0)
+    find_broken(desk, words.copy())
+    append(ring, slot.name, 0, 0, record)
     pending(ring)
     records.Segment(bytearray(record.data))
     entry_point(serve, desk, 0, 0.0)

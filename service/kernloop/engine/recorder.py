@@ -1,0 +1,80 @@
+"""The engine's side of the journal, apart from steps: commands, checkpoints and recovery."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernloop.engine import records
+from kernloop.engine import ring as rings
+from kernloop.engine.folder import stored_loops
+from kernloop.engine.journal import Journal
+from kernloop.engine.recovery import recover
+from kernloop.engine.served import Served
+from kernloop.state import Indices
+
+
+class Recorder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.ring, pieces, self._ring_damaged = rings.claim_ring(folder)
+        waiting = collections.defaultdict(list)
+        for piece in pieces:
+            waiting[piece.loop].append(piece)
+        self._found = [Journal(folder, n, waiting[n]) for n in {*stored_loops(folder), *waiting}]
+        used = [piece.segment for piece in pieces] + [n for j in self._found for n in j.numbers]
+        self._numbers = itertools.count(max(used, default=0) + 1)
+
+    def recover(self, log: Callable[..., None]) -> Iterator[Served]:
+        lost = (
+            f"{self._folder / rings.FILE_NAME} is torn or corrupt; fell back to the last good "
+            "checkpoint and the records after it, so the last second may be lost"
+        )
+        if self._ring_damaged:
+            log("journal damaged", None, reason=lost)
+        found, self._found = self._found, []
+        for journal in (journal for journal in found if journal.numbers):
+            try:
+                served = recover(journal)
+            except ValueError as error:
+                log("loop lost: no good checkpoint", journal.name, reason=str(error))
+                continue
+            if served.recovery:
+                log("journal damaged", served.name, reason=served.recovery)
+                self.checkpoint(served)
+            elif self._ring_damaged:
+                served.recovery = lost
+            if served.recovery or served.slot.broken:
+                self.checkpoint(served)  # after damage this is a second, to fall back on
+            yield served
+
+    def run(self, served: Served, command: str, arguments: list[Any]) -> None:
+        """A command acts even if it cannot be stored: an operator must always be obeyed."""
+        slot, words = served.slot, records.record(records.COMMAND, [command, arguments])
+        served.run(command, arguments)
+        if slot.broken and command == "land":
+            return  # of no use without the samples before it
+        if self._append(served, slot.segment, slot.offset, words):
+            slot.offset += words.size
+        else:
+            slot.broken = True
+
+    def checkpoint(self, served: Served, fill: float = rings.FOR_CHECKPOINTS) -> bool:
+        """Start a new segment, unless the ring is fuller than `fill`."""
+        if rings.fullness(self.ring) >= fill:
+            return False
+        slot, number, words = served.slot, next(self._numbers), served.checkpoint()
+        if not self._append(served, number, 0, words):
+            return False
+        slot.segment, slot.offset, slot.checkpoint_size = number, words.size, words.size
+        slot.backlog, slot.broken = 0.0, False
+        return True
+
+    def delete(self, served: Served) -> bool:
+        return self._append(served, next(self._numbers), rings.DELETED, np.zeros(0, np.int64))
+
+    def _append(self, served: Served, segment: int, offset: int, words: Indices) -> bool:
+        return rings.append(self.ring, served.slot.name, segment, offset, words)

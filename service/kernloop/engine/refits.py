@@ -1,0 +1,67 @@
+"""A refit's way: from the loop that asks, to a learner, and back to land between two samples."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from kernloop.engine.chores import Chores
+from kernloop.engine.learner import Learners
+from kernloop.engine.recorder import Recorder
+from kernloop.engine.served import Served
+from kernloop.state import unpack
+
+
+class Refits:
+    def __init__(self, chores: Chores, recorder: Recorder) -> None:
+        self._chores, self._recorder, self._learners = chores, recorder, Learners()
+        self.on_change: Callable[[], None] = lambda: None  # a waiting plant may be able to go on
+
+    def start(self, served: Served) -> None:
+        """Hand the loop's job to a learner, if it has a new one."""
+        served.slot.asked = served.slot.overdue = False
+        try:
+            job = served.loop.take_refit()
+            # Here and not in the learner's thread, which would take turns with the steps.
+            pickled = job and pickle.dumps(job)
+        except Exception:
+            self._chores.log("refit failed", served.name, traceback=traceback.format_exc())
+            self.cancel(served)  # with no job, it lands as a failure
+            return
+        if pickled:
+            self.cancel(served)
+            served.running = running = self._learners.submit(pickled)
+            running.add_done_callback(lambda _: self._chores.soon(self._finish, served, running))
+
+    def cancel(self, served: Served) -> None:
+        running, served.running, served.refit = served.running, None, None
+        served.slot.overdue = False
+        if running is not None:
+            running.cancel()
+
+    def land(self, served: Served, is_ahead: bool) -> bool:
+        """Before a step: land the refit if it is due. False if it is due and not ready."""
+        if is_ahead:  # a real plant's step does not wait even for the job to be made
+            self.start(served)
+        if not served.loop.refit_due:
+            return True
+        if served.running is not None or served.slot.asked:
+            return False
+        try:
+            self._recorder.run(served, "land", [served.refit])
+        except Exception:
+            self._chores.log("refit failed", served.name, traceback=traceback.format_exc())
+            self._recorder.run(served, "land", [None])
+        self.cancel(served)
+        self.start(served)
+        return True
+
+    def _finish(self, served: Served, running: Future[bytes]) -> None:
+        if served.running is not running:
+            return
+        self.cancel(served)
+        try:
+            served.refit = unpack(running.result())
+        except Exception as error:
+            self._chores.log("refit failed", served.name, traceback=str(error))
+        self.on_change()
