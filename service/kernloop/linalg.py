@@ -13,6 +13,20 @@ def clip(value: float, low: float, high: float) -> float:
 
 
 @kernel
+def decay(x: float) -> float:
+    """exp(-x) for x >= 0, to within 1e-14. Unlike a call to exp, a loop over this vectorises.
+
+    A Taylor series gives exp(-x / 32), which is then squared five times.
+    """
+    small, series = (-x if x < 40.0 else -40.0) / 32.0, 1.0
+    for order in range(12, 0, -1):
+        series = 1.0 + small * (1.0 / order) * series
+    for _ in range(5):
+        series *= series
+    return series
+
+
+@kernel
 def copy(source: Vector, target: Vector) -> None:
     for i in range(target.size):
         target[i] = source[i]

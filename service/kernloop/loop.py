@@ -267,7 +267,7 @@ class Loop:
         if state.alarm == Status.CONTROLLER_FAILED:
             state.has_model = False
         state.alarm = state.sample.status = Status.OK
-        state.oscillation.level = min(state.oscillation.level, 2)
+        state.oscillation.level = state.oscillation.strikes = min(state.oscillation.level, 2)
         self._hand_over(Mode(state.mode))
         self._begin()
 

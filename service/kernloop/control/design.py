@@ -2,18 +2,21 @@
 
 import numpy as np
 
+from kernloop.compiled import kernel
+from kernloop.linalg import copy
 from kernloop.config import LoopConfig
 from kernloop.control.observer import Observer, make_observer
 from kernloop.control.pid import Pid, tune_pid
 from kernloop.control.predictive import Predictive, make_predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
-from kernloop.control.response import Response, step_responses, summarise
+from kernloop.control.response import Response, effect_after, step_responses, summarise
 from kernloop.control.state_space import Noise, first_noise
-from kernloop.models.model import Model, linear_model, predictions
+from kernloop.models.model import Model, jacobians, linear_model
 from kernloop.state import Matrix, State, Vector
 
 SHORTEST_HORIZON = 6
 HORIZON = 1.0
+SMOOTHING = 0.0
 TRAVEL_COST = 0.15  # what a move costs, in samples of an error of its size
 RISK = 0.1  # the share of a move's early effect that is taken to be wrong
 ERROR_SOFTNESS = 5.0  # in standard deviations of the sensor's noise
@@ -75,6 +78,10 @@ def make_design(
     weight = np.array([output.weight for output in config.outputs])
     weight = weight / weight.max()
     risk = RISK * weight @ (early * blind / 2)
+    # A move that costs more than the error it could remove would never be made.
+    worthwhile = 0.25 * weight @ np.abs(steps[: horizon + 1, :, :m]).sum(axis=0) + 1e-6
+    ticks = SMOOTHING * response.settling / speed + (2 + dead_time + response.settling / 16) * max(1 / speed - 1, 0) / 2
+    smoothing = np.array([(ticks * effect_after(response, j, ticks + 1e-9)) ** 2 for j in range(m)])
     pid = tune_pid(steps, response, weight, noise.sensor, m)
     pid.gains[:, :3] *= min(speed, 1 + 0.3 * np.log(max(speed, 1.0)))
     predictive = make_predictive(
@@ -82,7 +89,9 @@ def make_design(
         horizon,
         delay,
         weight=weight,
-        move_cost=(TRAVEL_COST / stride + risk) / speed**2,
+        move_cost=np.minimum((TRAVEL_COST / stride + risk) / speed**2, worthwhile),
+        smoothing=smoothing.copy(),
+        least_smoothing=smoothing,
         error_softness=np.maximum(
             ERROR_SOFTNESS * np.sqrt(noise.sensor * stride), LEAST_ERROR_SOFTNESS
         ),
@@ -103,12 +112,6 @@ def make_design(
     )
 
 
-def mean_jacobian(model: Model, x: Matrix) -> Matrix:
-    d_x = np.zeros((len(x), model.outputs, x.shape[1]))
-    predictions(model, x, np.zeros(d_x.shape[:2]), d_x)
-    return d_x.mean(axis=0)
-
-
 def design_for(
     model: Model,
     config: LoopConfig,
@@ -122,7 +125,7 @@ def design_for(
     if x is None:  # the centre of the network's data, or else of the ranges
         x = -np.linalg.lstsq(model.projection, model.shift)[0][None]
     noise = noise or first_noise(model, np.full(model.outputs, ASSUMED_NOISE**2 / stride))
-    d_x = mean_jacobian(model, x)
+    d_x = jacobians(model, x).mean(axis=0)
     if not np.isfinite(d_x).all():
         raise ValueError("the model has no finite gain within this loop's ranges")
     return make_design(model, noise, d_x, config, stride, MAX_SETTLING_TICKS)
@@ -133,3 +136,22 @@ def retuned(design: Design, config: LoopConfig) -> Design:
     model, noise = design.model.copy(), design.observer.noise
     fresh = make_design(model, noise, design.d_x, config, design.stride, design.looked_ahead)
     return fresh.replace(spread=design.spread, errors=design.errors)
+
+
+@kernel
+def detune(design: Design, ticks: float) -> None:
+    """Slow the observer and the predictive law to about that time constant. 0 is as designed."""
+    observer, law, m = design.observer, design.predictive, design.predictive.rate.size
+    observer.ceiling.fill(1.0)
+    copy(law.least_smoothing, law.smoothing)
+    if ticks == 0.0:
+        return
+    noise, strongest = 0.0, 1e-6
+    for i in range(observer.y.size):
+        noise = max(noise, observer.noise.sensor[i], observer.sensor_floor[i])
+    for j in range(m):
+        strongest = max(strongest, effect_after(design.response, j, ticks))
+        law.smoothing[j] += (0.25 * ticks * effect_after(design.response, j, 0.25 * ticks)) ** 2
+    # A Kalman filter's time constant is about sqrt(sensor noise / process noise, as y sees it).
+    observer.ceiling.fill(noise / (ticks * strongest) ** 2)
+    observer.ceiling[2 * m + observer.y.size :].fill(0.1 * noise / ticks**2)

@@ -118,7 +118,7 @@ def make_loop_state(config: LoopConfig) -> LoopState:
         setpoint=make_setpoint(p),
         record=make_record(sizes, stride, settling, MAX_FUTURE),
         probe=make_probe(config),
-        schedule=make_schedule(sum(sizes)),
+        schedule=make_schedule(sum(sizes), p),
         design=blank_design(config),
         kpca_nn=make_kpca_nn(config),
         guards=make_guards(*sizes),

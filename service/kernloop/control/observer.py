@@ -29,6 +29,7 @@ from kernloop.state import Cube, Indices, Matrix, State, Vector
 UNREST = (0.0, 2e-5, 3e-3)  # each filter's extra variance of a load, per tick
 SHARE_OF_UNREST = (1.0, 3.0, 0.03, 0.001)  # load, gain, bias, shift
 ONSET = (1e-3, 1e-3)  # chance per tick of leaving the quiet filter for each other one
+CROSS = (0.01, 0.3)
 PERSISTENCE = (0.9, 0.5)  # chance per tick of staying in each of those
 GAIN_DRIFT = 0.03**2  # per settling time
 LOAD_DRIFT = 0.001**2
@@ -47,7 +48,7 @@ class Observer(State):
     covariances: Cube
     estimate: Vector  # (states,) their mixture
     sensor_floor: Vector  # (outputs,) least sensor variance, from the readings themselves
-    alertness: float = 1.0  # scales all process noise
+    ceiling: Vector  # (sources,) the most process noise; a low one detunes the loop
     unseen: int = LONGEST_COAST  # ticks since the last reading
     mixed_states: Matrix  # workspace
     mixed_covariances: Cube
@@ -64,8 +65,7 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
     least_drift = np.repeat([LOAD_DRIFT, GAIN_DRIFT, 0.1 * LOAD_DRIFT, 0.0], counts) / settling
     switching = np.diag([0.0, *PERSISTENCE])
     switching[0, 1:] = ONSET
-    switching[1, 2] = 0.01
-    switching[2, 1] = 0.3
+    switching[1, 2], switching[2, 1] = CROSS
     switching[:, 0] = 1 - switching.sum(axis=1)
     start = space.directions.T * np.repeat([0.05, 0.1, 0.05, 0.0], counts)
     return Observer(
@@ -78,6 +78,7 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         covariances=np.tile(start @ start.T, (filters, 1, 1)),
         estimate=np.zeros(states),
         sensor_floor=np.zeros(model.outputs),
+        ceiling=np.ones(sources),
         mixed_states=np.zeros((filters, states)),
         mixed_covariances=np.zeros((filters, states, states)),
         weights=np.zeros(filters),
@@ -126,7 +127,7 @@ def _predict(observer: Observer, which: int) -> None:
     shift_state(space, state, observer.y)
     for source in range(observer.variances.size):
         learned = noise.drift[source] + noise.agitation[source] * space.motion[source]
-        observer.variances[source] = observer.alertness * (learned + observer.unrest[which, source])
+        observer.variances[source] = min(learned + observer.unrest[which, source], observer.ceiling[source])
     propagate(space, observer.variances, covariance)
 
 

@@ -15,8 +15,9 @@ from kernloop.state import Indices, Matrix, State, Vector
 HALF_CYCLES = 6
 SMALLEST_SWING = 0.008  # peak to peak
 STRAIN = 0.5  # a swing of an input, peak to peak, that is too large to put up with
+VIOLENT = 0.2  # swings of this size are acted on a cycle sooner
 PID_LEVEL, TRIP_LEVEL = 3, 5
-PATIENCE = 8  # settling times of calm before the level falls by one
+PATIENCE = 3  # settling times of calm before the level falls by one
 
 
 class Oscillation(State):
@@ -32,6 +33,7 @@ class Oscillation(State):
     u_low: Matrix  # (outputs, inputs) over this run
     u_high: Matrix
     level: int = 0
+    strikes: int = 0  # the level that it last rose to; a better model lowers only the level
     last_swing: float = 0.0  # when the level last rose
     last_half_period: float = 0.0
     calm: int = 0
@@ -72,7 +74,7 @@ def _completes_a_run(watch: Oscillation, i: int, error: float, smallest: float) 
         watch.swings[i, watch.count[i] - 1] = swing
     watch.turn[i], watch.extreme[i] = watch.extreme[i], error
     watch.heading[i], watch.age[i] = -watch.heading[i], 0
-    if watch.count[i] < HALF_CYCLES:
+    if watch.count[i] < (HALF_CYCLES - 2 if swing > VIOLENT else HALF_CYCLES):
         return 0.0
     watch.count[i] = 0
     return swing if swing > 0.7 * watch.swings[i, 1] else 0.0
@@ -85,7 +87,8 @@ def watch_oscillation(
     """Revise the level. True if it rose."""
     watch.calm += 1
     if watch.calm > watch.patience * settling:
-        watch.level, watch.calm, watch.last_swing = max(watch.level - 1, 0), 0, 0.0
+        watch.strikes, watch.calm, watch.last_swing = max(watch.strikes - 1, 0), 0, 0.0
+        watch.level = min(watch.level, watch.strikes)
         for i in range(r.size):
             watch.tolerated[i] *= 0.9
     for i in range(r.size):
@@ -110,11 +113,11 @@ def watch_oscillation(
         watch.calm = 0
         if strain < STRAIN and (unmoved or watch.level == PID_LEVEL - 1):
             watch.tolerated[i] = 1.3 * swing
-            watch.level -= unmoved
+            watch.level = watch.strikes = watch.level - unmoved
             watch.last_swing = 0.0
             return False
-        watch.level += 1
+        watch.level = watch.strikes = max(watch.level, watch.strikes) + 1
         watch.last_swing, watch.last_half_period = swing, watch.half_period[i]
-        watch.patience = min(1.5 * watch.patience, 1000.0)
+        watch.patience = min(2.0 * watch.patience, 1000.0)
         return True
     return False

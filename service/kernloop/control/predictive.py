@@ -40,7 +40,8 @@ class Predictive(State):
     error_softness: Vector  # (outputs,)
     move_softness: Vector  # (inputs,)
     rate: Vector  # (inputs,) largest change in a tick
-    caution: float = 1.0  # multiplies the move cost
+    smoothing: Vector  # (inputs,) the weight of a squared move against a squared error
+    least_smoothing: Vector  # that weight when the loop is not detuned
     lookahead: int  # ticks for which a ramping setpoint is expected to go on
     gaps: Indices
     grains: Indices
@@ -182,13 +183,19 @@ def _weigh_errors(law: Predictive) -> None:
 @kernel
 def _weigh_moves(law: Predictive, previous: Vector) -> None:
     problem, m = law.problem, previous.size
+    typical = 0.0  # the weight of the first error that the plan can change, as it now stands
+    for i in range(law.weight.size):
+        error = law.forecast.y[law.points[0], i] - law.reference[law.points[0], i]
+        typical = max(typical, law.weight[i] * math.sqrt(error**2 + law.error_softness[i] ** 2))
     for a in range(problem.x.size):
         j = a % m
         move = problem.x[a] - (previous[j] if a < m else problem.x[a - m])
-        weight = law.caution * law.move_cost[j] / math.sqrt(move**2 + law.move_softness[j] ** 2)
+        ticks = 1 if a < m else law.knots[a // m] - law.knots[a // m - 1]
+        weight = law.move_cost[j] / math.sqrt(move**2 + law.move_softness[j] ** 2)
+        weight += law.smoothing[j] / (typical * ticks)
         pull = weight * move
         if a >= m:
-            fastest = law.rate[j] * (law.knots[a // m] - law.knots[a // m - 1])
+            fastest = law.rate[j] * ticks
             if abs(move) > fastest:
                 stiffness = RATE_STIFFNESS / fastest
                 weight += stiffness

@@ -11,7 +11,6 @@ from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_tic
 from kernloop.control.oscillation import PID_LEVEL
 from kernloop.control.probe import LENGTH, SHORTEST, start_probe
 from kernloop.control.record import MAX_SETTLING_TICKS, stride_for
-from kernloop.state import Vector
 from kernloop_client.codes import Status
 
 LONGEST_UNSTATED_TEST = 20_000  # samples
@@ -29,12 +28,6 @@ def begin_test(state: LoopState, config: LoopConfig) -> None:
     state.guards.nearest.fill(np.inf)
 
 
-def sensor_floor(state: LoopState) -> Vector:
-    """The least variance of each sensor: that of its rounding."""
-    sensors = state.sensors
-    return np.maximum((sensors.smallest_change * sensors.repeats) ** 2 / 12, LEAST_NOISE**2)
-
-
 def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
     """The job for the record as it stood when the refit was asked for."""
     record, schedule = state.record, state.schedule
@@ -47,7 +40,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
         memory=record.memory,
         stride=record.stride,
         settling=state.settling,
-        sensor_floor=sensor_floor(state),
+        sensor_floor=np.maximum(schedule.request_floor**2 / 12, LEAST_NOISE**2),
     )
     if state.probe.running or not state.has_model:
         return replace(job, passive=not state.probe.running)
@@ -61,8 +54,8 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
     return replace(
         job,
         incumbent=state.design.copy(),
-        fresh=max(schedule.fresh - schedule.waited, 10),
-        search=schedule.search or routine or overlooked,
+        fresh=max(schedule.request_fresh, 10),
+        search=schedule.request_search or routine or overlooked,
         contest=not schedule.forced,
     )
 
@@ -80,7 +73,7 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> boo
             _go_on_testing(state, config, refit, found)
             return False
         probe.running = state.driving = False
-        state.oscillation.level = schedule.attempts = 0
+        state.oscillation.level = state.oscillation.strikes = schedule.attempts = 0
     elif state.has_model:
         schedule.attempts += 1
     elif design is None and config.settling_time is None:
@@ -91,8 +84,8 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> boo
         adopt(state, config, design, schedule.waited)
         schedule.accepted += 1
         schedule.forced = False
-        state.oscillation.level = min(state.oscillation.level, PID_LEVEL - 1)
-    schedule.search = False
+        watch = state.oscillation
+        watch.level = min(watch.level, max(watch.strikes - 1, 0), PID_LEVEL - 1)
     pace = np.clip(0.5 + 0.15 * schedule.attempts, 0.5, 2.0) if state.has_model else 1.0
     schedule.interval = int(pace * max(state.settling, 30))
     return design is not None

@@ -1,5 +1,7 @@
 """A model's step responses about one operating point, and the few numbers that sum them up."""
 
+import math
+
 import numpy as np
 
 from kernloop.compiled import kernel
@@ -41,6 +43,15 @@ def step_responses(model: Model, d_x: Matrix, ticks: int) -> Cube:
     steps = np.zeros((ticks + 1, model.outputs, model.inputs + model.disturbances))
     _step_responses(model, d_x, steps)
     return steps
+
+
+@kernel
+def effect_after(response: Response, j: int, ticks: float) -> float:
+    """Roughly how far a unit step of driver j has moved the outputs, that long after they start."""
+    total = 0.0
+    for i in range(response.gain.shape[0]):
+        total += (response.gain[i, j] * ticks / (ticks + response.lag[i, j])) ** 2
+    return math.sqrt(total)
 
 
 def summarise(steps: Cube, inputs: int) -> Response:

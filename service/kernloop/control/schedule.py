@@ -4,7 +4,7 @@ import numpy as np
 
 from kernloop.compiled import kernel
 from kernloop.control.record import Record, drop_quiet_rows
-from kernloop.control.sensors import Sensors, noise_band
+from kernloop.control.sensors import Sensors, noise_band, resolution
 from kernloop.state import State, Vector
 
 NOTABLE_OUTPUT, NOTABLE_INPUT = 0.02, 0.08  # scaled changes that are worth learning from
@@ -23,12 +23,15 @@ class Schedule(State):
     ticket: int = 0  # numbers the requests, so that a stale result is known
     search: bool = True  # the next refit looks for a new structure
     forced: bool = False  # the next refit need not beat the model in use
+    request_fresh: int = 0  # as things stood at the request, so that a job may be taken later
+    request_search: bool = True
+    request_floor: Vector  # each sensor's resolution
     attempts: int = 0
     accepted: int = 0
 
 
-def make_schedule(signals: int) -> Schedule:
-    return Schedule(smooth=np.zeros(signals), mark=np.zeros(signals))
+def make_schedule(signals: int, outputs: int) -> Schedule:
+    return Schedule(smooth=np.zeros(signals), mark=np.zeros(signals), request_floor=np.zeros(outputs))
 
 
 @kernel
@@ -52,7 +55,11 @@ def note_tick(schedule: Schedule, record: Record, sensors: Sensors) -> None:
 
 
 @kernel
-def request_refit(schedule: Schedule) -> None:
+def request_refit(schedule: Schedule, sensors: Sensors) -> None:
     if not schedule.pending:
         schedule.pending, schedule.news, schedule.waited = True, False, 0
         schedule.ticket += 1
+        schedule.request_fresh, schedule.request_search = schedule.fresh, schedule.search
+        schedule.search = False
+        for i in range(schedule.request_floor.size):
+            schedule.request_floor[i] = resolution(sensors, i)

@@ -4,6 +4,7 @@ import math
 
 from kernloop.compiled import kernel
 from kernloop.control.actuators import ease_in, move_towards, take_applied
+from kernloop.control.design import detune
 from kernloop.control.guards import runs_away, unanswered
 from kernloop.control.indices import add_error, add_move
 from kernloop.control.kpca_nn import kpca_nn_learn, kpca_nn_move, kpca_nn_restart
@@ -21,8 +22,6 @@ from kernloop.linalg import copy
 from kernloop.models.model import gather, predict
 from kernloop_client.codes import Mode, Status
 
-CAUTION = 6.0  # each level of oscillation multiplies the cost of a move by this
-DULLING = 0.1  # and the observer's process noise by this
 
 
 @kernel
@@ -148,7 +147,7 @@ def _decide(state: LoopState) -> None:
         state.high[j] = min((actuators.high[j] - centre) / half + rest_of_tick, 1.0)
     if state.probe.running:
         if probe_move(state.probe, record.signals, record.k, u):
-            request_refit(state.schedule)
+            request_refit(state.schedule, state.sensors)
         return
     if not state.driving:
         predictive_restart(design.predictive, u)
@@ -167,7 +166,7 @@ def _decide(state: LoopState) -> None:
         )
     else:
         law = design.predictive
-        law.caution, design.observer.alertness = CAUTION**level, DULLING**level
+        detune(design, state.oscillation.last_half_period * (2.0**level - 1.0) / 2)
         watch_for_ramps(setpoint)
         fill_reference(setpoint, record.stride, law.lookahead, law.reference)
         predictive_move(law, design.observer, record.signals, record.k, state.low, state.high, u)
@@ -208,7 +207,7 @@ def _ask_for_refit(state: LoopState) -> None:
         return
     played_out = schedule.calm > state.settling // 4 or schedule.waited >= 1.5 * schedule.interval
     if schedule.news and schedule.waited >= schedule.interval and played_out:
-        request_refit(schedule)
+        request_refit(schedule, state.sensors)
 
 
 @kernel

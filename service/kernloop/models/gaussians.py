@@ -4,14 +4,16 @@
 
 The width is part of the projection that makes z. For `rbf`, mixing is the identity. For `kpca` it
 holds the kernel principal axes, so phi are the principal components.
-"""
 
-import math
+Outside the box from `low` to `high`, each unit goes on along its tangent at the nearest point of
+the box. A slope that was learned at the edge of the data then holds beyond it, and does not fade
+or turn over.
+"""
 
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.linalg import dot
+from kernloop.linalg import clip, decay, dot
 from kernloop.state import Matrix, State, Vector
 
 
@@ -19,9 +21,12 @@ class Gaussians(State):
     centres: Matrix  # (dimensions, units)
     mixing: Matrix  # (features, units)
     centring: Vector  # (features,)
+    low: Vector  # (dimensions,)
+    high: Vector
     folded: Matrix  # (outputs, units): W mixing, so that a prediction skips phi
     folded_bias: Vector  # (outputs,)
-    activation: Vector  # (units,) workspace
+    activation: Vector  # (units,) workspace: k,
+    on_box: Vector  # and k at the nearest point of the box
 
 
 def make_gaussians(centres: Matrix, mixing: Matrix, centring: Vector, outputs: int) -> Gaussians:
@@ -30,6 +35,9 @@ def make_gaussians(centres: Matrix, mixing: Matrix, centring: Vector, outputs: i
         centres=centres.T,
         mixing=mixing,
         centring=centring,
+        low=np.full(centres.shape[1], -np.inf),
+        high=np.full(centres.shape[1], np.inf),
+        on_box=np.zeros(len(centres)),
         folded=np.zeros((outputs, len(centres))),
         folded_bias=np.zeros(outputs),
         activation=np.zeros(len(centres)),
@@ -50,13 +58,19 @@ def fold_gaussians(layer: Gaussians, weights: Vector) -> None:
 
 @kernel
 def _activate(layer: Gaussians, z: Vector) -> None:
-    centres, activation = layer.centres, layer.activation
-    activation.fill(0.0)
+    centres, activation, on_box = layer.centres, layer.activation, layer.on_box
+    on_box.fill(0.0)
+    activation.fill(1.0)
     for axis in range(z.size):
+        nearest = clip(z[axis], layer.low[axis], layer.high[axis])
+        beyond = z[axis] - nearest
         for unit in range(activation.size):
-            activation[unit] += (z[axis] - centres[axis, unit]) ** 2
+            distance = nearest - centres[axis, unit]
+            on_box[unit] += distance * distance
+            activation[unit] -= distance * beyond
     for unit in range(activation.size):
-        activation[unit] = math.exp(-0.5 * activation[unit])
+        on_box[unit] = decay(0.5 * on_box[unit])
+        activation[unit] *= on_box[unit]
 
 
 @kernel
@@ -65,13 +79,13 @@ def gaussians_output(layer: Gaussians, z: Vector, out: Vector, d_z: Matrix) -> N
     _activate(layer, z)
     centres, activation, folded = layer.centres, layer.activation, layer.folded
     for i in range(out.size):
-        total = dot(folded[i], activation)
-        out[i] = total + layer.folded_bias[i]
+        out[i] = dot(folded[i], activation) + layer.folded_bias[i]
         for axis in range(z.size):
-            moment = 0.0
-            for unit in range(activation.size):
-                moment += folded[i, unit] * activation[unit] * centres[axis, unit]
-            d_z[i, axis] = moment - total * z[axis]
+            nearest = clip(z[axis], layer.low[axis], layer.high[axis])
+            k, slope = activation if nearest == z[axis] else layer.on_box, 0.0
+            for unit in range(k.size):
+                slope += folded[i, unit] * k[unit] * (centres[axis, unit] - nearest)
+            d_z[i, axis] = slope
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The `kpca` model: a linear part, plus weights on the kernel principal components of its signals.
 
-Far from the data the components fade, so there the model is the linear one.
+Beyond the data the model goes on with the slopes that it has at their edge.
 """
 
 from collections.abc import Iterator

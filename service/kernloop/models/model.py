@@ -116,6 +116,9 @@ def with_network(
         d_z=np.zeros((linear.outputs, len(shift))),
         **{type(network).__name__.lower(): network},
     )
+    if kind == Kind.KPCA:  # its landmarks span its data
+        layer = model.gaussians
+        layer.low, layer.high = layer.centres.min(axis=1), layer.centres.max(axis=1)
     refresh(model)
     return model
 
@@ -125,6 +128,13 @@ def with_theta(model: Model, theta: Vector) -> Model:
     changed.theta[:] = theta
     refresh(changed)
     return changed
+
+
+def jacobians(model: Model, xs: Matrix) -> Cube:
+    """d y / d x at each row of xs: (rows, outputs, terms)."""
+    d_x = np.zeros((len(xs), model.outputs, xs.shape[1]))
+    predictions(model, np.ascontiguousarray(xs), np.zeros(d_x.shape[:2]), d_x)
+    return d_x
 
 
 def rescaled(model: Model, offset: Vector, scale: Vector) -> Model:

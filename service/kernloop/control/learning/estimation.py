@@ -17,7 +17,7 @@ from kernloop.control.learning.innovations import (
     smooth_backward,
     whiten,
 )
-from kernloop.control.state_space import Noise, input_reach, make_state_space
+from kernloop.control.state_space import Noise, first_noise, input_reach, make_state_space
 from kernloop.models.model import Model, gradients, predictions, with_theta
 from kernloop.state import Indices, Matrix, Vector
 
@@ -121,7 +121,22 @@ def solve_step(gram: Matrix, fit: Fit) -> Vector:
     return np.linalg.solve(matrix, vector[..., None])[..., 0]
 
 
-def polish(fit: Fit, data: Data, rounds: int) -> Fit:
+def with_jumps_found(fit: Fit, data: Data) -> Fit:
+    """Under a generous drift each step shows only nearby, so they can all be found at once."""
+    drift = np.maximum(fit.noise.drift, first_noise(fit.model, fit.noise.sensor).drift)
+    loose = replace(fit, noise=fit.noise.replace(drift=drift))
+    for _ in range(2):
+        run = run_filter(loose, data)
+        loose = replace(loose, jumps=_revise_noise(loose, run, run.errors, data).jumps)
+    return replace(fit, jumps=loose.jumps, noise=fit.noise.replace(drift=np.sqrt(drift * fit.noise.drift)))
+
+
+def row_costs(run: Pass) -> Vector:
+    """-2 log-likelihood of each row, given those before it."""
+    return (run.errors**2 + 2 * np.log(run.spreads)).sum(axis=1)
+
+
+def polish(fit: Fit, data: Data, rounds: int, hold_model: bool = False) -> Fit:
     """The best of up to `rounds` rounds. A round that makes things worse is retried, shorter."""
     best = last = replace(fit, cost=np.inf)
     for remaining in range(rounds, -1, -1):
@@ -137,6 +152,9 @@ def polish(fit: Fit, data: Data, rounds: int) -> Fit:
         best, last = min(best, fit, key=lambda candidate: candidate.cost), fit
         if converged or not remaining:
             break
+        if hold_model:
+            fit = _revise_noise(fit, run, run.errors, data)
+            continue
         columns = regression(run, fit.model)
         step = solve_step(gram_of(columns, data.weights), fit)
         fit = _revise_noise(fit, run, columns @ np.append(-step, 1.0), data)
@@ -148,10 +166,13 @@ def _jump_scores(model: Model) -> Vector:
     return np.repeat(JUMP_SCORE, [model.inputs] * 2 + [model.outputs] * 2)
 
 
+def jump_costs(fit: Fit) -> Vector:
+    return (fit.jumps > 0) @ (0.7 * _jump_scores(fit.model))
+
+
 def _cost(fit: Fit, run: Pass, data: Data) -> float:
     with np.errstate(all="ignore"):
-        rows = (run.errors**2 + 2 * np.log(run.spreads)).sum(axis=1)
-        rows += (fit.jumps > 0) @ (0.7 * _jump_scores(fit.model))
+        rows = row_costs(run) + jump_costs(fit)
         weights = fit.model.theta[fit.model.first_weight :]
         cost = data.weights @ rows + (((weights - fit.anchor) / fit.spread) ** 2).sum()
     return float(cost) if np.isfinite(cost) else np.inf

@@ -6,24 +6,28 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kernloop.config import LoopConfig
-from kernloop.control.design import Design, make_design, mean_jacobian
+from kernloop.control.design import Design, make_design
 from kernloop.control.forecast import forecast_errors, make_forecast
 from kernloop.control.learning.estimation import (
     Data,
     Fit,
     gram_of,
+    jump_costs,
     polish,
+    row_costs,
+    with_jumps_found,
     regression,
     run_filter,
     solve_step,
     start_fit,
     with_prior,
 )
+from kernloop.control.learning.innovations import Pass
 from kernloop.control.learning.proposals import propose
 from kernloop.control.learning.selection import MAX_ORDER, improve, priced
 from kernloop.control.observer import Observer, make_observer, observe_rows
 from kernloop.control.record import Quality
-from kernloop.models.model import with_theta
+from kernloop.models.model import Kind, jacobians
 from kernloop.state import Bytes, Cube, Indices, Matrix, State, Vector, pack, unpack
 
 FEWEST_ROWS = 24
@@ -31,7 +35,9 @@ LEAST_NOISE = 2e-5  # scaled: no sensor is taken to be better than this
 MEMORY = 15  # settling times over which a row's weight falls to 1/e
 RESPONSE_SCORE = 60.0  # chi-squared at which an output has surely answered the inputs
 FORECASTS = 60
-ACCEPT = 1.0
+ACCEPT = 0.0
+FRESH_BLOCKS = 6
+ROUNDS = 4
 _THREADS = ThreadpoolController()
 
 
@@ -82,14 +88,17 @@ class RefitJob:
         data, config, incumbent = self._data(), self.config, self.incumbent
         if np.count_nonzero(data.restarts == 0) < FEWEST_ROWS:
             return refit_of(self.ticket)
-        starts = [propose(data, len(config.outputs), len(config.inputs))] if self.search else []
+        starts, rival = [], None
+        if self.search:
+            starts.append(propose(data, len(config.outputs), len(config.inputs)))
         if incumbent is not None:
-            starts.append(
-                start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread)
-            )
-        starts = [fit for fit in (polish(s, data, 5) for s in starts) if fit.cost < np.inf]
+            rival = start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread)
+            rival = polish(with_jumps_found(rival, data), data, 2, hold_model=True)
+            starts.append(rival)
+        starts = [fit for fit in (polish(s, data, ROUNDS) for s in starts) if fit.cost < np.inf]
         seed = config.seed + self.ticket
         fits = [improve(start, data, config.model_kind, config.model, seed) for start in starts]
+        fits += [start for start in starts if start.model.kind == Kind.LINEAR]
         fit = min(fits, key=priced, default=None)
         if fit is None or fit.cost == np.inf:
             return refit_of(self.ticket)
@@ -100,26 +109,12 @@ class RefitJob:
         if (silent := self._silent_outputs(fit, x, gram_of(columns, data.weights))).size:
             return refit_of(self.ticket, silent=silent)
         design = make_design(
-            fit.model, fit.noise, mean_jacobian(fit.model, x), config, self.stride, self.settling
+            fit.model, fit.noise, jacobians(fit.model, x).mean(axis=0), config, self.stride, self.settling
         )
         design.spread = fit.spread
         horizon = design.predictive.blend.size
-        if incumbent is not None and self.contest:
-            held_out = min(self.fresh, len(data.weights) // 3)
-            step = solve_step(gram_of(columns[:-held_out], data.weights[:-held_out]), fit)
-            ahead = int(design.response.dead_time.max()) // 2 + design.predictive.lookahead
-            rivals = (
-                (with_theta(fit.model, fit.model.theta + step), fit.noise),
-                (incumbent.model, incumbent.observer.noise),
-            )
-            new, old = (
-                np.abs(
-                    self._errors(make_observer(*rival, design.response.settling), held_out, ahead)
-                ).sum()
-                for rival in rivals
-            )
-            if not new < ACCEPT * old:
-                return refit_of(self.ticket)
+        if rival is not None and self.contest and not self._beats(fit, rival, run, columns, data):
+            return refit_of(self.ticket)
         errors = self._errors(design.observer, len(data.weights), min(horizon, len(x) // 2))
         if len(errors):
             design.errors = np.sqrt(np.mean(errors**2, axis=0))
@@ -127,6 +122,17 @@ class RefitJob:
             return refit_of(self.ticket)
         healthy = np.isfinite(design.observer.covariances).all() and np.isfinite(errors).all()
         return refit_of(self.ticket, design if healthy else None)
+
+    def _beats(self, fit: Fit, rival: Fit, run: Pass, columns: Cube, data: Data) -> bool:
+        """Whether it predicts the fresh rows better, each block of them left out of its fit."""
+        rows = np.arange(len(data.weights))[-self.fresh :]
+        total, costs = gram_of(columns, data.weights), 2 * np.log(run.spreads).sum(axis=1)
+        for block in np.array_split(rows, FRESH_BLOCKS):
+            step = solve_step(total - gram_of(columns[block], data.weights[block]), fit)
+            costs[block] += ((columns[block] @ np.append(-step, 1.0)) ** 2).sum(axis=1)
+        rivals = row_costs(run_filter(rival, data)) + jump_costs(rival)
+        gain = data.weights[rows] @ (rivals - costs - jump_costs(fit))[rows]
+        return rival.cost == np.inf or bool(gain > ACCEPT and fit.cost < rival.cost + fit.anchor.size)
 
     def _data(self) -> Data:
         first = self.memory + int(np.argmax(self.quality[self.memory :] == Quality.GOOD))

@@ -1,5 +1,6 @@
 """Improve a fit's structure: which linear entries to keep, and which network, if any, to add."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from kernloop.control.learning.innovations import Pass
 from kernloop.control.learning.proposals import ENTRY_PRICE, Entry, entries_of, model_of
 from kernloop.control.state_space import input_reach
 from kernloop.models.kinds import GROW
-from kernloop.models.model import Model, with_theta
+from kernloop.models.model import Model, jacobians, with_theta
 from kernloop.state import Matrix, Vector
 
 MAX_ORDER = 4
@@ -29,6 +30,11 @@ FOLDS = 6
 SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # ridges tried, in units of the inputs' effect
 NETWORK_MARGIN = 0.02  # the share of the held-out error that a network must remove
 ADD_SHARE = 0.02
+LOOSENESS_MARGIN = 0.005
+PROBES = 100
+PLAUSIBLE = 0.3
+SLACK = 0.5
+POLISH = 4
 
 
 def priced(fit: Fit) -> float:
@@ -44,20 +50,23 @@ def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed:
     model = wide.model
     bias = model.theta[model.row.size : model.first_weight]
     linear = replace(fit, model=model_of(kept, bias, model.inputs, model.disturbances))
-    best, least = _cross_validated(replace(linear, anchor=np.zeros(0)), run, data, (1.0,))
-    least *= 1 - NETWORK_MARGIN
+    least, linear, step = next(_cross_validated(replace(linear, anchor=np.zeros(0)), run, data, (1.0,)))
+    linear = _stepped(linear, step)
 
     learned = data.restarts == 0
-    x = run.x[learned][:, term_positions(best.model, model)]
+    x = run.x[learned][:, term_positions(linear.model, model)]
     y = data.signals[data.first :, : model.outputs][learned]
-    reach = input_reach(best.model)
-    for grown in list(GROW[kind](best.model, x, y, settings, np.random.default_rng(seed))):
-        grown.gain[:] = reach
-        candidate = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())
-        candidate, error = _cross_validated(candidate, run, data, SPREADS)
-        if error < least:
-            best, least = candidate, error
-    return polish(best, data, 4)
+    candidates = []
+    for grown in GROW[kind](linear.model, x, y, settings, np.random.default_rng(seed)):
+        grown.gain[:] = input_reach(linear.model)
+        start = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())
+        candidates += _cross_validated(start, run, data, SPREADS)
+    for error, candidate, step in sorted(candidates, key=lambda scored: scored[0]):
+        if not error < (1 - NETWORK_MARGIN) * least:
+            break
+        if is_plausible((stepped := _stepped(candidate, step)).model, x):
+            return polish(stepped, data, POLISH)
+    return polish(linear, data, POLISH)
 
 
 def _widened(model: Model, data: Data) -> Model:
@@ -139,20 +148,41 @@ def _stepwise(wide: Fit, gram: Matrix, data: Data) -> dict[Entry, float]:
 
 def _cross_validated(
     fit: Fit, run: Pass, data: Data, spreads: tuple[float, ...]
-) -> tuple[Fit, float]:
-    """The fit under its best ridge, and its squared error on blocks of rows left out in turn."""
+) -> Iterator[tuple[float, Fit, Vector]]:
+    """Under each ridge: the squared error on blocks left out in turn, and the step on them all."""
     columns, rows = regression(run, fit.model), len(data.restarts)
     fold = np.arange(rows) // min(data.settling, -(-rows // FOLDS)) % FOLDS
     grams = np.array([gram_of(columns[fold == f], data.weights[fold == f]) for f in range(FOLDS)])
     total = grams.sum(axis=0)
+    for looseness, spread in enumerate(spreads):
+        ridged = replace(fit, spread=spread)
+        steps = solve_step(np.r_[total - grams, [total]], ridged)
+        ends = np.c_[-steps[:-1], np.ones(FOLDS)]
+        error = np.einsum("fa,fab,fb->", ends, grams, ends)
+        yield error * (1 + LOOSENESS_MARGIN * looseness), ridged, steps[-1]
 
-    def held_out_error(spread: float) -> float:
-        steps: Vector = solve_step(total - grams, replace(fit, spread=spread))
-        ends = np.c_[-steps, np.ones(FOLDS)]
-        return float(np.einsum("fa,fab,fb->", ends, grams, ends))
 
-    error, spread = min((held_out_error(spread), spread) for spread in spreads)
-    fit = replace(fit, spread=spread)
-    return replace(
-        fit, model=with_theta(fit.model, fit.model.theta + solve_step(total, fit))
-    ), error
+def _stepped(fit: Fit, step: Vector) -> Fit:
+    return replace(fit, model=with_theta(fit.model, fit.model.theta + step))
+
+
+def is_plausible(model: Model, x: Matrix) -> bool:
+    """Whether each slope that has one sign on the data keeps it between the data.
+
+    A controller soon pairs outputs with inputs that the record never held together.
+    """
+    rng, signals = np.random.default_rng(0), model.outputs + model.inputs
+    belongs = model.signal[:, None] == np.arange(signals)
+    seen = x[rng.integers(len(x), size=PROBES)]
+    levels = x[:, belongs.argmax(axis=0)]
+    elsewhere = rng.uniform(levels.min(axis=0), levels.max(axis=0), (PROBES, signals))
+    unseen = seen + (elsewhere - seen[:, belongs.argmax(axis=0)]) @ belongs.T
+    slopes = jacobians(model, np.r_[seen, unseen]) @ belongs - np.eye(model.outputs, signals)
+    typical = np.median(slopes[:PROBES], axis=0)
+    slopes *= np.sign(typical)
+    size = np.abs(typical[:, model.outputs :])
+    matters = np.c_[np.eye(model.outputs, dtype=bool), size > 0.3 * size.max(axis=1)[:, None]]
+    on_data, between = np.quantile(slopes.reshape(2, PROBES, *typical.shape), 0.03, axis=1)
+    floor = np.where(on_data > 0, PLAUSIBLE * on_data, 2 * on_data)
+    floor[:, : model.outputs] = np.minimum(floor[:, : model.outputs], 0) - SLACK * np.abs(typical[:, : model.outputs])
+    return bool((between >= floor)[matters].all())
