@@ -36,7 +36,8 @@ class Design(State):
     d_x: Matrix  # the model's Jacobian where the plant has mostly been
     stride: int  # samples in the model's tick
     looked_ahead: int  # the settling time, in ticks, that bounded its step responses
-    spread: float  # the ridge under which its network was fitted
+    anchor: Vector  # the ridge under which its network was fitted: its centre,
+    spread: float  # and its width
     errors: Matrix  # (ticks ahead, outputs) RMS error of its forecasts; empty if never measured
 
     @property
@@ -107,7 +108,8 @@ def make_design(
         d_x=d_x,
         stride=stride,
         looked_ahead=settling,
-        spread=0.01,
+        anchor=model.theta[model.first_weight :].copy(),
+        spread=0.03,
         errors=np.zeros((0, model.outputs)),
     )
 
@@ -135,7 +137,9 @@ def retuned(design: Design, config: LoopConfig) -> Design:
     """The same model and noise, tuned for this configuration, with an observer that starts afresh."""
     model, noise = design.model.copy(), design.observer.noise
     fresh = make_design(model, noise, design.d_x, config, design.stride, design.looked_ahead)
-    return fresh.replace(spread=design.spread, errors=design.errors)
+    fresh.observer.usual_gain[:] = design.observer.usual_gain
+    fresh.observer.states[:] = fresh.observer.estimate[:] = design.observer.estimate
+    return fresh.replace(anchor=design.anchor, spread=design.spread, errors=design.errors)
 
 
 @kernel

@@ -14,6 +14,7 @@ from kernloop.control.record import Record, make_record, stride_for
 from kernloop.control.schedule import Schedule, make_schedule
 from kernloop.control.sensors import Sensors, make_sensors
 from kernloop.control.setpoint import Setpoint, make_setpoint
+from kernloop.control.stall import Stall, make_stall
 from kernloop.state import Matrix, State, Vector
 from kernloop_client.codes import Mode, Status
 
@@ -71,6 +72,7 @@ class LoopState(State):
     kpca_nn: KpcaNn
     guards: Guards
     oscillation: Oscillation
+    stall: Stall
     performance: Performance
 
 
@@ -123,5 +125,6 @@ def make_loop_state(config: LoopConfig) -> LoopState:
         kpca_nn=make_kpca_nn(config),
         guards=make_guards(*sizes),
         oscillation=make_oscillation(p, m),
+        stall=make_stall(config),
         performance=make_performance(p, m),
     )

@@ -17,12 +17,13 @@ from kernloop.control.state_space import (
     add_outer,
     correct,
     forget_outputs,
+    limit_gain,
     linearise,
     make_state_space,
     propagate,
     shift_state,
 )
-from kernloop.linalg import add_scaled, clip, copy
+from kernloop.linalg import add_scaled, copy
 from kernloop.models.model import Model
 from kernloop.state import Cube, Indices, Matrix, State, Vector
 
@@ -33,7 +34,8 @@ CROSS = (0.01, 0.3)
 PERSISTENCE = (0.9, 0.5)  # chance per tick of staying in each of those
 GAIN_DRIFT = 0.03**2  # per settling time
 LOAD_DRIFT = 0.001**2
-LOWEST_GAIN, HIGHEST_GAIN = -0.6, 2.0
+GAIN_RANGE = (0.6, 2.5)  # of the usual gain
+SEED_GAIN = 0.03**2
 WIDEST_LOAD, WIDEST_GAIN = 0.3**2, 0.3**2
 LONGEST_COAST = 8  # ticks without a reading after which the output states start afresh
 
@@ -48,6 +50,8 @@ class Observer(State):
     covariances: Cube
     estimate: Vector  # (states,) their mixture
     sensor_floor: Vector  # (outputs,) least sensor variance, from the readings themselves
+    usual_gain: Vector  # (inputs,)
+    gain_range: Vector
     ceiling: Vector  # (sources,) the most process noise; a low one detunes the loop
     unseen: int = LONGEST_COAST  # ticks since the last reading
     mixed_states: Matrix  # workspace
@@ -78,6 +82,8 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         covariances=np.tile(start @ start.T, (filters, 1, 1)),
         estimate=np.zeros(states),
         sensor_floor=np.zeros(model.outputs),
+        usual_gain=np.ones(model.inputs),
+        gain_range=np.array(GAIN_RANGE),
         ceiling=np.ones(sources),
         mixed_states=np.zeros((filters, states)),
         mixed_covariances=np.zeros((filters, states, states)),
@@ -86,6 +92,16 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         work=np.zeros(states),
         y=np.zeros(model.outputs),
     )
+
+
+def seed_observer(observer: Observer, state: Vector, covariance: Matrix) -> None:
+    """Go on from where a fit ended. The gains that it found become the usual ones."""
+    space, m = observer.space, observer.space.model.inputs
+    gains = space.directions[m : 2 * m]
+    observer.states[:] = observer.estimate[:] = state
+    observer.covariances[:] = covariance + SEED_GAIN * gains.T @ gains
+    observer.usual_gain[:] = np.maximum(1 + state[space.gains : space.biases], 0.1)
+    observer.probability[:], observer.unseen = observer.switching[0], 0
 
 
 @kernel
@@ -140,9 +156,9 @@ def _bound(observer: Observer, which: int) -> None:
         widest = WIDEST_LOAD if a < space.gains else WIDEST_GAIN
         if covariance[a, a] > widest:
             correct(a, 0.0, 4.0 * widest, state, covariance, observer.work)
-        if a >= space.gains and not LOWEST_GAIN <= state[a] <= HIGHEST_GAIN:
-            excess = clip(state[a], LOWEST_GAIN, HIGHEST_GAIN) - state[a]
-            add_scaled(excess, space.directions[space.model.inputs + a - space.gains], state)
+    for j in range(space.model.inputs):
+        low, high = observer.gain_range[0], observer.gain_range[1]
+        limit_gain(space, j, low * observer.usual_gain[j], high * observer.usual_gain[j], state)
 
 
 @kernel

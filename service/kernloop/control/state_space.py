@@ -14,7 +14,7 @@ step in each input's gain, a step in each output's bias, and a shift of each out
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.linalg import add_scaled, copy
+from kernloop.linalg import add_scaled, clip, copy
 from kernloop.models.model import Model, predict
 from kernloop.state import Indices, Matrix, State, Vector
 
@@ -218,6 +218,14 @@ def correct(
         state[a] += gain[a] * error
     add_outer(-variance, gain, covariance)
     return variance
+
+
+@kernel
+def limit_gain(space: StateSpace, j: int, low: float, high: float, state: Vector) -> None:
+    """Keep input j's gain factor within bounds, without changing what reaches the plant now."""
+    gain = 1.0 + state[space.gains + j]
+    if not low <= gain <= high:
+        add_scaled(clip(gain, low, high) - gain, space.directions[space.model.inputs + j], state)
 
 
 @kernel

@@ -18,6 +18,7 @@ from kernloop.control.record import Quality, add_gap, add_sample
 from kernloop.control.schedule import note_tick, request_refit
 from kernloop.control.sensors import FARTHEST_DISTURBANCE, resolution, screen
 from kernloop.control.setpoint import fill_reference, take_setpoint, watch_for_ramps
+from kernloop.control.stall import is_stalled
 from kernloop.linalg import copy
 from kernloop.models.model import gather, predict
 from kernloop_client.codes import Mode, Status
@@ -129,6 +130,12 @@ def _guard(state: LoopState) -> int:
     if watch_oscillation(watch, state.sensors, record.signals, record.k, r, state.settling):
         schedule.news = schedule.search = True
         schedule.interval = 0
+    overridden = state.actuators.overridden.any()
+    if overridden or watch.level >= PID_LEVEL or state.law == PID or not state.driving:
+        state.stall.ticks.fill(0)
+    elif is_stalled(state.stall, response, state.sensors, state.now, r, state.settling << watch.level):
+        watch.level, watch.calm = PID_LEVEL, 0
+        schedule.news = schedule.search = schedule.forced = True
     if watch.level >= TRIP_LEVEL:
         return Status.OSCILLATION.value
     return unanswered(state.guards, response, state.sensors, record.signals, record.k, r)

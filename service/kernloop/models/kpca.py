@@ -1,6 +1,6 @@
 """The `kpca` model: a linear part, plus weights on the kernel principal components of its signals.
 
-Beyond the data the model goes on with the slopes that it has at their edge.
+Beyond the data the model goes on with the input gains that it has at their edge.
 """
 
 from collections.abc import Iterator
@@ -15,9 +15,10 @@ from kernloop.models.model import Kind, Model, with_network
 from kernloop.state import Matrix
 
 LANDMARKS = 24
+EXTENT = 4.0
 INERTIA_SHARE = 0.9999  # the bend of a plant is small beside its slope, so little is thrown away
 # Kernel widths, in standard deviations, along (outputs, inputs, slopes). None leaves those out.
-VIEWS = ((2.5, 2.5, None), (1.0, 4.0, None), (None, 1.5, None), (3.0, 3.0, 8.0))
+VIEWS = ((2.5, 2.5, None), (0.7, 4.0, None), (None, 1.5, None), (3.0, 3.0, 8.0))
 
 
 def farthest_points(points: Matrix, count: int) -> Matrix:
@@ -39,8 +40,10 @@ def grow(
     projection, shift, is_level = levels_and_slopes(linear, x)
     is_input = projection[:, linear.signal >= linear.outputs].any(axis=1)
     group = np.where(is_level, is_input, 2)
+    # Rare large moves count, or they would take all the landmarks.
+    extent = np.maximum(1.0, np.ptp(x @ projection.T, axis=0) / EXTENT)
     for view in VIEWS:
-        width = np.array(view, float)[group]
+        width = extent * np.array(view, float)[group]
         seen = ~np.isnan(width)
         if not seen.any():
             continue

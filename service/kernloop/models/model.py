@@ -17,6 +17,7 @@ from kernloop.compiled import kernel
 from kernloop.linalg import add_scaled, dot
 from kernloop.models.gaussians import (
     Gaussians,
+    confine,
     fold_gaussians,
     gaussians_gradient,
     gaussians_output,
@@ -117,8 +118,9 @@ def with_network(
         **{type(network).__name__.lower(): network},
     )
     if kind == Kind.KPCA:  # its landmarks span its data
-        layer = model.gaussians
-        layer.low, layer.high = layer.centres.min(axis=1), layer.centres.max(axis=1)
+        drivers = projection[:, model.signal >= model.outputs]
+        is_level = np.abs(drivers.sum(axis=1)) > 1e-6 * np.abs(drivers).sum(axis=1)
+        confine(model.gaussians, extended=is_level.astype(float))
     refresh(model)
     return model
 

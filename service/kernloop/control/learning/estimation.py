@@ -21,8 +21,8 @@ from kernloop.control.state_space import Noise, first_noise, input_reach, make_s
 from kernloop.models.model import Model, gradients, predictions, with_theta
 from kernloop.state import Indices, Matrix, Vector
 
-JUMP_SCORE = (20.0, 30.0, 30.0, 30.0)  # r^2 / N that a step of a load, gain, bias, output needs
-LARGEST_JUMP = 0.5**2
+JUMP_SCORE = (25.0, 80.0, 50.0, 50.0)  # r^2 / N that a step of a load, gain, bias, output needs
+LARGEST_JUMP = 0.3**2
 MOST_AGITATION = 0.3**2
 GAP_VARIANCE = 0.05**2  # of the loads and biases, across rows that cannot be learned from
 

@@ -15,6 +15,7 @@ from kernloop.control.state_space import (
     StateSpace,
     correct,
     forget_outputs,
+    limit_gain,
     linearise,
     propagate,
     shift_state,
@@ -24,12 +25,16 @@ from kernloop.linalg import add_scaled, copy, dot
 from kernloop.state import Cube, Indices, Matrix, State, Vector
 
 
+WIDEST_GAIN_CHANGE = 3.0  # within one record
+
+
 class Pass(State):
     """Entry n describes the step that predicts row `first + n` of the record."""
 
     space: StateSpace
     first: int
     restarts: Indices  # (rows,) 1 where the outputs start afresh: nothing is learned across it
+    estimates: Matrix  # (rows, states) once the row has been seen
     x: Matrix  # (rows, terms)
     jacobians: Cube  # (rows, outputs, states)
     gains: Cube  # (rows, outputs, states)
@@ -48,6 +53,7 @@ def make_pass(space: StateSpace, first: int, restarts: Indices) -> Pass:
         space=space,
         first=first,
         restarts=restarts,
+        estimates=np.zeros((rows, states)),
         x=np.zeros((rows, space.x.size)),
         jacobians=np.zeros((rows, outputs, states)),
         gains=np.zeros((rows, outputs, states)),
@@ -87,6 +93,9 @@ def filter_forward(run: Pass, noise: Noise, jumps: Matrix, signals: Matrix) -> N
             variance = correct(i, error, noise.sensor[i], state, covariance, run.gains[n, i])
             run.spreads[n, i] = math.sqrt(variance)
             run.errors[n, i] = error / run.spreads[n, i]
+        for j in range(space.model.inputs):
+            limit_gain(space, j, 1 / WIDEST_GAIN_CHANGE, WIDEST_GAIN_CHANGE, state)
+        copy(state, run.estimates[n])
 
 
 @kernel

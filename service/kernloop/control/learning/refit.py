@@ -1,6 +1,6 @@
 """One refit, from a copy of the record to a design. A pure function, so it can run anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -25,9 +25,9 @@ from kernloop.control.learning.estimation import (
 from kernloop.control.learning.innovations import Pass
 from kernloop.control.learning.proposals import propose
 from kernloop.control.learning.selection import MAX_ORDER, improve, priced
-from kernloop.control.observer import Observer, make_observer, observe_rows
+from kernloop.control.observer import seed_observer
 from kernloop.control.record import Quality
-from kernloop.models.model import Kind, jacobians
+from kernloop.models.model import jacobians
 from kernloop.state import Bytes, Cube, Indices, Matrix, State, Vector, pack, unpack
 
 FEWEST_ROWS = 24
@@ -93,12 +93,12 @@ class RefitJob:
             starts.append(propose(data, len(config.outputs), len(config.inputs)))
         if incumbent is not None:
             rival = start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread)
+            rival = replace(rival, anchor=incumbent.anchor)
             rival = polish(with_jumps_found(rival, data), data, 2, hold_model=True)
             starts.append(rival)
         starts = [fit for fit in (polish(s, data, ROUNDS) for s in starts) if fit.cost < np.inf]
         seed = config.seed + self.ticket
         fits = [improve(start, data, config.model_kind, config.model, seed) for start in starts]
-        fits += [start for start in starts if start.model.kind == Kind.LINEAR]
         fit = min(fits, key=priced, default=None)
         if fit is None or fit.cost == np.inf:
             return refit_of(self.ticket)
@@ -111,16 +111,15 @@ class RefitJob:
         design = make_design(
             fit.model, fit.noise, jacobians(fit.model, x).mean(axis=0), config, self.stride, self.settling
         )
-        design.spread = fit.spread
+        design.anchor, design.spread = fit.anchor, fit.spread
         horizon = design.predictive.blend.size
         if rival is not None and self.contest and not self._beats(fit, rival, run, columns, data):
             return refit_of(self.ticket)
-        errors = self._errors(design.observer, len(data.weights), min(horizon, len(x) // 2))
-        if len(errors):
-            design.errors = np.sqrt(np.mean(errors**2, axis=0))
+        design.errors = _forecast_errors(run, data, min(horizon, len(x) // 3))
+        seed_observer(design.observer, run.state, run.covariance)
         if self.passive and not _beats_standing_still(design, self.signals[self.memory :]):
             return refit_of(self.ticket)
-        healthy = np.isfinite(design.observer.covariances).all() and np.isfinite(errors).all()
+        healthy = np.isfinite(design.observer.covariances).all() and np.isfinite(design.errors).all()
         return refit_of(self.ticket, design if healthy else None)
 
     def _beats(self, fit: Fit, rival: Fit, run: Pass, columns: Cube, data: Data) -> bool:
@@ -162,22 +161,18 @@ class RefitJob:
         wanted = np.array([output.weight > 0 for output in self.config.outputs])
         return np.flatnonzero(wanted & ~(scores > RESPONSE_SCORE))
 
-    def _errors(self, observer: Observer, rows: int, ahead: int) -> Cube:
-        """Run the observer over the record; then forecast from rows spread over the last `rows`."""
-        count = len(self.quality)
-        estimates = np.zeros((count, observer.estimate.size))
-        observer.sensor_floor[:] = self.sensor_floor
-        observe_rows(observer, self.signals, self.quality, self.memory, estimates[self.memory :])
-        starts = np.unique(
-            np.linspace(count - rows - ahead // 2, count - 1 - ahead, FORECASTS).astype(int)
-        )
-        starts = starts[(starts >= self.memory + MAX_ORDER) & (starts < count - ahead)]
-        poor = np.cumsum(self.quality != Quality.GOOD)
-        starts = starts[poor[starts + ahead] == poor[starts - MAX_ORDER]]
-        errors = np.zeros((len(starts), ahead, observer.y.size))
-        forecast = make_forecast(observer.space, ahead)
-        forecast_errors(forecast, observer.space, estimates[starts], self.signals, starts, errors)
-        return errors
+
+def _forecast_errors(run: Pass, data: Data, ahead: int) -> Matrix:
+    """RMS error, (ahead, outputs), of free runs from rows spread over the record's latter half."""
+    rows, space = len(data.restarts), run.space
+    starts = np.unique(np.linspace(rows // 2 - ahead, rows - 1 - ahead, FORECASTS).astype(int))
+    starts = starts[starts > 0]
+    breaks = np.cumsum(data.restarts)
+    starts = starts[breaks[starts + ahead] == breaks[starts - 1]]
+    errors = np.zeros((len(starts), ahead, space.y.size))
+    forecast = make_forecast(space, ahead)
+    forecast_errors(forecast, space, run.estimates[starts], data.signals, data.first + starts, errors)
+    return np.sqrt(np.mean(errors**2, axis=0)) if len(starts) else errors[:, 0]
 
 
 def _beats_standing_still(design: Design, signals: Matrix) -> bool:

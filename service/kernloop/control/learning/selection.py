@@ -21,7 +21,7 @@ from kernloop.control.learning.innovations import Pass
 from kernloop.control.learning.proposals import ENTRY_PRICE, Entry, entries_of, model_of
 from kernloop.control.state_space import input_reach
 from kernloop.models.kinds import GROW
-from kernloop.models.model import Model, jacobians, with_theta
+from kernloop.models.model import Kind, Model, jacobians, with_theta
 from kernloop.state import Matrix, Vector
 
 MAX_ORDER = 4
@@ -32,9 +32,9 @@ NETWORK_MARGIN = 0.02  # the share of the held-out error that a network must rem
 ADD_SHARE = 0.02
 LOOSENESS_MARGIN = 0.005
 PROBES = 100
-PLAUSIBLE = 0.3
-SLACK = 0.5
-POLISH = 4
+PLAUSIBLE = 0.1
+ON_DATA = 0.15
+POLISH = 7
 
 
 def priced(fit: Fit) -> float:
@@ -61,12 +61,17 @@ def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed:
         grown.gain[:] = input_reach(linear.model)
         start = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())
         candidates += _cross_validated(start, run, data, SPREADS)
+    fits = [fit] if fit.model.kind in (Kind.LINEAR, Kind[kind.upper()]) else []
     for error, candidate, step in sorted(candidates, key=lambda scored: scored[0]):
         if not error < (1 - NETWORK_MARGIN) * least:
             break
         if is_plausible((stepped := _stepped(candidate, step)).model, x):
-            return polish(stepped, data, POLISH)
-    return polish(linear, data, POLISH)
+            fits.append(polish(stepped, data, POLISH))
+            break
+    fits = [fit for fit in fits if is_plausible(fit.model, run.x[learned][:, term_positions(fit.model, model)])]
+    if not fits or not fits[-1].anchor.size or fits[-1] is fit:
+        fits.append(polish(linear, data, POLISH))
+    return min(fits, key=priced)
 
 
 def _widened(model: Model, data: Data) -> Model:
@@ -167,22 +172,22 @@ def _stepped(fit: Fit, step: Vector) -> Fit:
 
 
 def is_plausible(model: Model, x: Matrix) -> bool:
-    """Whether each slope that has one sign on the data keeps it between the data.
+    """Whether each input's gain that has one sign on the data keeps it between the data.
 
     A controller soon pairs outputs with inputs that the record never held together.
     """
+    if model.kind == Kind.LINEAR:
+        return True
     rng, signals = np.random.default_rng(0), model.outputs + model.inputs
     belongs = model.signal[:, None] == np.arange(signals)
     seen = x[rng.integers(len(x), size=PROBES)]
     levels = x[:, belongs.argmax(axis=0)]
-    elsewhere = rng.uniform(levels.min(axis=0), levels.max(axis=0), (PROBES, signals))
+    low, high = levels.min(axis=0), levels.max(axis=0)
+    elsewhere = low + (high - low) * rng.uniform(-0.2, 1.2, (PROBES, signals)).clip(0, 1)
     unseen = seen + (elsewhere - seen[:, belongs.argmax(axis=0)]) @ belongs.T
-    slopes = jacobians(model, np.r_[seen, unseen]) @ belongs - np.eye(model.outputs, signals)
-    typical = np.median(slopes[:PROBES], axis=0)
-    slopes *= np.sign(typical)
-    size = np.abs(typical[:, model.outputs :])
-    matters = np.c_[np.eye(model.outputs, dtype=bool), size > 0.3 * size.max(axis=1)[:, None]]
-    on_data, between = np.quantile(slopes.reshape(2, PROBES, *typical.shape), 0.03, axis=1)
-    floor = np.where(on_data > 0, PLAUSIBLE * on_data, 2 * on_data)
-    floor[:, : model.outputs] = np.minimum(floor[:, : model.outputs], 0) - SLACK * np.abs(typical[:, : model.outputs])
-    return bool((between >= floor)[matters].all())
+    gains = jacobians(model, np.r_[seen, unseen]) @ belongs[:, model.outputs :]
+    typical = np.median(gains[:PROBES], axis=0)
+    gains *= np.sign(typical)
+    weak = np.quantile(gains[:PROBES], ON_DATA, axis=0)
+    matters = (weak > 0) & (np.abs(typical) > 0.3 * np.abs(typical).max(axis=1)[:, None])
+    return bool((gains > PLAUSIBLE * weak)[:, matters].all())

@@ -1,0 +1,58 @@
+"""Notices a law that leaves a large error standing, although its inputs have room to remove it.
+
+That is what a wrong model does. It is judged by the plant's mean gains, not by the model's local
+ones. Scaled units, each tick.
+"""
+
+import numpy as np
+
+from kernloop.compiled import kernel
+from kernloop.config import LoopConfig
+from kernloop.control.response import Response
+from kernloop.control.sensors import Sensors, noise_band
+from kernloop.state import Indices, State, Vector
+
+LARGE_ERROR = 0.04
+PROGRESS = 0.2  # of the error
+
+
+class Stall(State):
+    y: Vector  # (outputs,) where each stood when it last made progress
+    ticks: Indices  # since then
+    inputs: int
+    patience: float  # settling times; 0 where some error must stand, for want of inputs
+
+
+def make_stall(config: LoopConfig) -> Stall:
+    outputs, inputs = len(config.outputs), len(config.inputs)
+    reachable = inputs >= outputs and all(output.weight for output in config.outputs)
+    slowest_rate = min(((i.rate or np.inf) / i.span for i in config.inputs))
+    settling = config.settling_time or 20 * config.sample_time
+    patience = 1.5 / min(config.controller.speed, 1.0) + 1 / (slowest_rate * settling)
+    return Stall(
+        y=np.zeros(outputs), ticks=np.zeros(outputs, int), inputs=inputs, patience=patience * reachable
+    )
+
+
+@kernel
+def is_stalled(
+    stall: Stall, response: Response, sensors: Sensors, now: Vector, r: Vector, settling: int
+) -> bool:
+    """`now` holds the outputs and then the inputs."""
+    at_a_limit = False
+    for i in range(r.size):
+        for j in range(stall.inputs):
+            helpful = (r[i] - now[i]) * response.gain[i, j] * now[r.size + j] > 0.0
+            large = abs(r[i] - now[i]) > LARGE_ERROR
+            at_a_limit |= large and helpful and abs(now[r.size + j]) > 0.95
+    stalled = False
+    for i in range(r.size):
+        error = r[i] - now[i]
+        small = abs(error) < LARGE_ERROR + noise_band(sensors, i) or abs(r[i]) > 0.95
+        if small or at_a_limit or (now[i] - stall.y[i]) / error > PROGRESS:
+            stall.y[i], stall.ticks[i] = now[i], 0
+        stall.ticks[i] += 1
+        stalled |= stall.ticks[i] > stall.patience * settling > 0.0
+    if stalled:
+        stall.ticks.fill(0)
+    return stalled
