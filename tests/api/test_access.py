@@ -75,7 +75,7 @@ def test_secrets_never_reach_the_log(locked):
         http.delete("/v1/loops/oven", headers={"Authorization": f"Bearer {token}x"})
         http.delete("/v1/loops/oven").raise_for_status()
     log = locked.log.read_text()
-    assert "delete_loop" in log
+    assert "delete_loop" in log and "access refused" in log
     for secret in ("token", "server.secret", "plant/client.secret"):
         assert (locked.keys / secret).read_text().strip() not in log
 

@@ -1,16 +1,17 @@
 """Configure and watch a daemon's loops over REST. Answers are its JSON, as dicts and lists."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import httpx
-import numpy as np
-from numpy.typing import ArrayLike
 
-from kernloop_client.wire import check_name
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -149,13 +150,17 @@ class ManagementClient:
 
 
 def _path(name: str, part: str = "") -> str:
+    from kernloop_client.wire import check_name  # on first use, like numpy, which it loads
+
     return f"/v1/loops/{check_name(name)}{part}"
 
 
 def _row(values: ArrayLike) -> list[float]:
-    return np.ravel(values).astype(float).tolist()
+    return [value for row in _rows(values) for value in row]
 
 
 def _rows(values: ArrayLike) -> list[list[float]]:
+    import numpy as np
+
     array = np.asarray(values, float)
-    return (array[:, None] if array.ndim == 1 else array).tolist()
+    return (array.reshape(-1, 1) if array.ndim < 2 else array).tolist()

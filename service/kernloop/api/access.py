@@ -2,11 +2,15 @@
 
 import ipaddress
 import secrets
+import time
 from urllib.parse import urlsplit
 
+import structlog
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+log = structlog.get_logger()
 
 BROWSER_RULES = [
     (
@@ -37,6 +41,7 @@ class Access:
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self.token = app, token
+        self._quiet_until = 0.0  # so that a stranger cannot flood the log
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -47,8 +52,12 @@ class Access:
                 message["headers"] = [*message["headers"], *BROWSER_RULES]
             await send(message)
 
-        answer = self._refusal(scope["path"], Headers(scope=scope)) or self.app
-        await answer(scope, receive, send_with_rules)
+        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        if refusal and time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + 1
+            client = scope["client"] and scope["client"][0]
+            log.warning("access refused", status=refusal.status_code, client=client)
+        await (refusal or self.app)(scope, receive, send_with_rules)
 
     def _refusal(self, path: str, headers: Headers) -> JSONResponse | None:
         host = headers.get("host", "").lower()
