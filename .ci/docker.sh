@@ -35,10 +35,12 @@ bootstrap() {
 
 # Stands in for python:3.11-slim and the package index, so that the Dockerfile runs unchanged.
 import_base_image() {
-    local dir=$1 python=$2
+    local dir=$1 python=$2 version
     retry bootstrap "$dir/base"
-    retry "$python" -m pip wheel --quiet --quiet --wheel-dir "$dir/base/wheels" . hatchling
-    rm -r "$dir"/base/wheels/kernloop-* "$dir"/base/var/cache/apt/archives
+    version=$(chroot "$dir/base" /usr/bin/python3 --version) # older than ours, so other wheels fit
+    retry "$python" -m pip download --quiet --quiet --dest "$dir/base/wheels" \
+        --python-version "${version#Python }" --only-binary :all: . hatchling
+    rm -r "$dir/base/var/cache/apt/archives"
     export KERNLOOP_BASE_IMAGE=kernloop-ci-base
     tar --create --directory "$dir/base" . | docker import \
         --change 'ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels' \

@@ -15,7 +15,7 @@ USER 10001
 # numba uses its cache only on the CPU that it was compiled for. "generic" code runs on any CPU.
 ARG CPU=generic
 ENV PATH=/opt/kernloop/bin:$PATH NUMBA_CPU_NAME=${CPU} KERNLOOP_CACHE=/home/kernloop/cache
-RUN python -c "import kernloop.loop; kernloop.loop.warm_up()"
+RUN python -c "from kernloop.engine.warm_up import warm_up; warm_up()"
 
 WORKDIR /home/kernloop
 VOLUME /data

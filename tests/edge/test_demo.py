@@ -50,7 +50,7 @@ def test_the_demo_works_when_installed_outside_the_checkout(source, tmp_path):
         timeout=900,
     )
     assert demo.returncode == 0, demo.stderr
-    assert "compiling" in demo.stderr.lower()
+    assert "compiling" in demo.stdout
     assert float(re.search(r"siso-a: y1: .*MSE (\S+),", demo.stdout)[1]) <= 6e-4
     assert len(re.findall(r"mimo: y\d: .*MAE", demo.stdout)) == 2
     assert float(re.search(r"cost (\S+) times the best PID", demo.stdout)[1]) < 1
@@ -63,7 +63,7 @@ def test_watch_keeps_plants_running_behind_the_dashboard_and_leaves_nothing_behi
         url = next(line.split()[1] for line in demo.stdout if line.startswith("Dashboard: "))
         with ManagementClient(url) as daemon:
             wait_until(lambda: len(daemon.loops()) == len(WATCHED))
-            wait_until(lambda: all(daemon.get(name)["samples"] > 5 for name in WATCHED))
+            wait_until(lambda: all(len(daemon.history(name, 5)["k"]) == 5 for name in WATCHED))
             daemon.set_setpoint("two-heaters", [50, 40])
         children = psutil.Process(demo.pid).children(recursive=True)
         demo.terminate()
