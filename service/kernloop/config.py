@@ -18,6 +18,7 @@ KernelName = Literal["rbf", "polynomial", "linear", "sigmoid"]
 Value = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Positive = Annotated[float, Field(ge=1 / MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Seconds = Annotated[float, Field(ge=1e-6, le=1e9)]
+Row = Annotated[list[Value], Field(max_length=MAX_CHANNELS)]
 Hidden = Annotated[int, Field(ge=1, le=MAX_HIDDEN)]
 
 
@@ -74,7 +75,7 @@ class Disturbance(Signal):
 class Controller(Settings):
     law: LawName = "predictive"
     speed: float = Field(1.0, ge=0.05, le=20, description="Above 1 is faster, below 1 gentler.")
-    nominal_gain: list[list[Value]] | None = Field(
+    nominal_gain: Annotated[list[Row], Field(max_length=MAX_CHANNELS)] | None = Field(
         None, description="`kpca-nn`: one-sample gain, outputs by inputs. Skips commissioning."
     )
     kpca: bool = Field(True, description="`kpca-nn`: pass the setpoints through KPCA.")

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from kernloop.api.learning import MAX_RECORD_BYTES
-from kernloop.api.routing import MAX_BODY_BYTES
+from kernloop.api.routing import MAX_BODY_BYTES, MAX_KEYS
 from kernloop.identification.report import MAX_LOG_BYTES
 from kernloop_client.management import ManagementClient, ManagementError
 from tests.api.support import MODEL, OVEN, events
@@ -137,6 +137,11 @@ def test_deep_nesting_is_refused(http):
     refused = http.put("/v1/loops/oven", content="[" * 250 + "]" * 250, headers=JSON)
     assert refused.status_code == 400
     assert "recursion limit" in refused.json()["detail"]
+
+
+def test_a_body_of_countless_keys_is_refused_unparsed(http):
+    refused = http.post("/v1/loops", json=dict.fromkeys(range(MAX_KEYS + 1)))
+    assert refused.status_code == 413
 
 
 def test_no_page_loads_anything_from_the_internet(http):

@@ -9,7 +9,7 @@ from pydantic import Field
 from kernloop.api.commands import WITH_BODY, command
 from kernloop.api.routing import BODY_PROBLEMS, LIMIT_KEY, Name, TheEngine, loop_router, problems
 from kernloop.api.views import LoopView
-from kernloop.config import MAX_CHANNELS, Settings, Value
+from kernloop.config import Row, Settings
 from kernloop.control.views import Learned
 from kernloop.identification.model_file import MAX_BYTES, ModelFile
 
@@ -18,7 +18,6 @@ MAX_RECORD_BYTES = 16 * 2**20
 
 router = loop_router("learning")
 
-Row = Annotated[list[Value], Field(max_length=MAX_CHANNELS)]
 Rows = Annotated[list[Row], Field(min_length=1, max_length=MAX_RECORD_ROWS, fail_fast=True)]
 
 fitting = threading.Lock()

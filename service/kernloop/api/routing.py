@@ -12,12 +12,13 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from kernloop.engine.handle import Engine, UnknownLoopError
+from kernloop.engine.handle import Engine
 from kernloop_client.errors import explain
 from kernloop_client.wire import NAME_PATTERN
 
 MAX_BODY_BYTES = 256 * 2**10  # unless a route states its own, in its OpenAPI under this key:
 LIMIT_KEY = "x-max-body-bytes"
+MAX_KEYS = 20_000  # each unknown one would cost a validation error
 MAX_LOGGED_BYTES = 8192
 
 MEANINGS = {
@@ -73,8 +74,11 @@ class BoundedRequest(Request):
 
     async def json(self) -> Any:
         """Unlike the standard parser, this refuses broken Unicode and nesting beyond 200."""
+        body = await self.body()
+        if body.count(b":") > MAX_KEYS:
+            raise HTTPException(413, f"the body is over the limit of {MAX_KEYS:,} keys")
         try:
-            self.parsed = pydantic_core.from_json(await self.body())
+            self.parsed = pydantic_core.from_json(body)
         except ValueError as error:
             raise HTTPException(400, f"the body is not valid JSON: {error}") from None
         return self.parsed
@@ -91,10 +95,12 @@ class Route(APIRoute):
             request.limit = (self.openapi_extra or {}).get(LIMIT_KEY, MAX_BODY_BYTES)
             try:
                 response = await self.answer(handler, request)
+            except (KeyError, IndexError):
+                raise  # our own fault, not a missing loop
             except (
                 HTTPException,
                 RequestValidationError,
-                UnknownLoopError,
+                LookupError,
                 ValueError,
                 OSError,
             ) as error:
@@ -131,7 +137,7 @@ def _refusal(error: Exception) -> tuple[int, str]:
             return 415, "send the body as JSON, with `Content-Type: application/json`"
         case RequestValidationError():
             return 422, explain(error)
-        case UnknownLoopError():
+        case LookupError():
             return 404, explain(error)
         case OSError():
             return 503, explain(error)

@@ -54,6 +54,8 @@ export function faceplate({ config }, send) {
     element("div.group", speed.rows, freeze, element("div.buttons", rollBack, test)),
   );
 
+  node.classList.add("faceplate");
+
   function update(loop) {
     latest = loop;
     modes.forEach(({ mode, node }) => (node.ariaPressed = mode === loop.mode));

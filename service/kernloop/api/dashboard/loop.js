@@ -65,20 +65,17 @@ function build(main, life, loop, refresh) {
       saveAs(await (await request("GET", loopPath(loop.name, part))).blob(), file),
     );
 
-  const top = [heading(loop, download), notices(send)];
-  const left = [trends(life, loop), learned(life, loop)];
+  // Notices stand beside the faceplate, not above it: no button moves under the pointer.
+  const top = heading(loop, download);
+  const left = [notices(send), trends(life, loop), learned(life, loop)];
   const right = [faceplate(loop, send), indices()];
   const column = (parts) =>
     element(
       "div.column",
       parts.map((part) => part.node),
     );
-  main.replaceChildren(
-    ...top.map((part) => part.node),
-    element("div.loop", column(left), column(right)),
-    problem,
-  );
-  return [...top, ...left, ...right];
+  main.replaceChildren(top.node, element("div.loop", column(left), column(right)), problem);
+  return [top, ...left, ...right];
 }
 
 function heading({ name }, download) {
@@ -166,7 +163,7 @@ function notices(send) {
       controls,
     ),
   );
-  const node = element("div.column", rows);
+  const node = element("div.column.notices", rows);
   return {
     node,
     update(loop) {
@@ -187,14 +184,14 @@ function indices() {
     count ? each(recent_rms, (value) => number(value, 2)) : "–";
   const share = (n, { samples }) => percent(samples ? n / samples : null);
   const facts = {
-    "Tracking error, recent RMS": (i) => rms(i.tracking_error),
-    "Model error, recent RMS": (i) => rms(i.model_error),
+    "Tracking error, RMS": (i) => rms(i.tracking_error),
+    "Model error, RMS": (i) => rms(i.model_error),
     "Time in auto": (i) => share(i.auto_samples, i),
     "Time at a limit": (i) => each(i.saturated_samples, (n) => share(n, i)),
     "Actuator travel": (i) => each(i.travel, number),
     Oscillation: (i) => (i.oscillation ? `level ${i.oscillation} of 5` : "none"),
     "Samples, missed": (i) => `${i.samples}, ${i.missed_samples}`,
-    "Step time, p50 and p99": (_, { p50, p99 }) => `${duration(p50, 2)}, ${duration(p99, 2)}`,
+    "Step, p50 and p99": (_, { p50, p99 }) => `${duration(p50, 2)}, ${duration(p99, 2)}`,
   };
   const values = Object.keys(facts).map(() => element("dd"));
   const list = element(

@@ -32,7 +32,7 @@ export function pane(life, { role, index, signal, height, full, onCursor, setZoo
   };
   const plot = chart(area, life, {
     height,
-    padding: [8, 12, 0, 0],
+    padding: [8, 28, 0, 0],
     legend: { show: false },
     cursor: {
       y: false,
@@ -43,7 +43,7 @@ export function pane(life, { role, index, signal, height, full, onCursor, setZoo
     scales: {
       y: { range: (_, low, high) => scale(signal, low, high, full.checked || role === "inputs") },
     },
-    axes: [axis({ size: 28, space: 90, values: clockLabels }), valueAxis()],
+    axes: [axis({ size: 28, space: 110, values: clockLabels }), valueAxis()],
     series: [
       {},
       ...lines.map(({ key, dash, width, held }) => ({
