@@ -6,7 +6,8 @@ When y(k) arrives, the model learns from it. Then, until the predicted error is 
     du = step(J, e, damping),   weights += step(Gc, clip(u + du) - net(xc))
 
 The published law has H = 1. Where that would make the input thrash (dead time, inverse response,
-fast sampling), u is held over a longer H, and the model takes a share of each error.
+fast sampling), u is held over a longer H, the model takes a share of each error, and u a share of
+each change.
 """
 
 import math
@@ -27,14 +28,19 @@ from kernloop.models.online import (
     learn,
     make_correction,
     make_learner,
+    relax,
 )
 from kernloop.state import Cube, Matrix, State, Vector
 
 MAX_PASSES = 10
-MOVE_DAMPING = 0.01  # of the mean squared gain
+MOVE_DAMPING = 1e-3  # of the mean squared gain
 MAX_CHANGE = 0.5  # of u in one pass
 MIN_GAIN_SHARE = 0.05  # of the adopted gain; under it, the model's slope is not believed
 RESTART_ROWS = 8
+LEAKAGE = 0.1  # per unit of error learned. Without it the weights drift until the loop oscillates
+RIPPLE = 0.15  # with H = 1, smaller swings are the plant's: the law's own would outgrow this
+SMOOTHING = 3.0  # u takes this many H-ths of each change
+FINE_MOVE = 1e-3  # a change this small is taken whole, so that u reaches its limits
 
 
 class KpcaNn(State):
@@ -42,14 +48,16 @@ class KpcaNn(State):
     tolerance: float
     importance: Vector  # (outputs,) square roots of the weights
     spare_inputs: bool  # more inputs than weighted outputs
+    caution: float = 1.0  # above 1, learning and moves are slowed by this factor
     restarting: bool = True
     has_learned: bool = False  # from this sample
-    offset: (
-        Vector  # (outputs,) added to each prediction: the model's error while it is not learning
-    )
+    surprise: float = 0.0  # the error that was last learned
+    offset: Vector  # (outputs,) the model's error while it is not learning
     # Set by `adopt_model`.
     learner: Learner
+    home: Vector  # the model's theta when it was adopted
     rate: float = 1.0  # the share of each error that is taken
+    smoothing: float = SMOOTHING  # and of each change of u, if under 1
     gain: Matrix  # (outputs, inputs): J when the model was adopted
     damping: float = MOVE_DAMPING
     path: Matrix  # (H, outputs): yhat(k + 1) to yhat(k + H)
@@ -73,6 +81,7 @@ def make_kpca_nn(config: LoopConfig) -> KpcaNn:
         spare_inputs=bool(inputs > np.count_nonzero(weights)),
         offset=np.zeros(outputs),
         learner=make_learner(0, 0, 0),
+        home=np.zeros(0),
         gain=np.zeros((0, 0)),
         path=np.zeros((0, 0)),
         slopes=np.zeros((0, 0, 0)),
@@ -88,11 +97,11 @@ def adopt_model(law: KpcaNn, config: LoopConfig, model: Model) -> None:
     horizon, law.gain = choose_horizon(model, law.importance, config.controller.speed)
     squares = ((law.importance[:, None] * law.gain) ** 2).sum() / np.count_nonzero(law.importance)
     law.damping = MOVE_DAMPING * squares
-    law.rate = 1 / horizon
+    law.rate, law.smoothing = 1 / (2 * horizon - 1), SMOOTHING / horizon
     law.learner = make_learner(model.outputs, model.signal.size, model.theta.size)
     law.path = np.zeros((horizon, model.outputs))
     law.slopes = np.zeros((horizon, model.outputs, model.inputs))
-    law.restarting = True
+    law.home, law.surprise, law.restarting = model.theta.copy(), 0.0, True
 
 
 @kernel
@@ -102,9 +111,14 @@ def kpca_nn_restart(law: KpcaNn) -> None:
 
 
 @kernel
+def kpca_nn_detune(law: KpcaNn, level: int, swing: float) -> None:
+    """Slow down for this level of oscillation, whose latest swing was so large."""
+    law.caution = 3.0**level if level and (law.rate < 1.0 or swing > RIPPLE) else 1.0
+
+
+@kernel
 def _fits(law: KpcaNn, model: Model) -> bool:
-    parameters = law.learner.correction.jacobian.shape[1]
-    return law.learner.x.size == model.signal.size and parameters == model.theta.size
+    return law.learner.x.size == model.signal.size and law.home.size == model.theta.size
 
 
 @kernel
@@ -112,12 +126,15 @@ def kpca_nn_learn(law: KpcaNn, model: Model, signals: Matrix, k: int) -> None:
     """Learn from the outputs in row k."""
     if not _fits(law, model):
         return
-    outputs, work = law.offset.size, law.learner
+    outputs, work, rate = law.offset.size, law.learner, law.rate / law.caution
     for i in range(outputs):
         model.theta[model.row.size + i] += law.offset[i]
         law.offset[i] = 0.0
     gather(model, signals, k - 1, work.x)
-    learn(work, model, work.x, signals[k, :outputs], law.rate, law.tolerance * law.rate * law.rate)
+    if law.surprise > law.tolerance:
+        relax(model, law.home, LEAKAGE * min(law.surprise, 1.0))
+    tolerance = law.tolerance * rate * rate
+    law.surprise = rate * learn(work, model, work.x, signals[k, :outputs], rate, tolerance)
     law.has_learned = True
 
 
@@ -193,37 +210,18 @@ def _improve(law: KpcaNn, slopes: Matrix, low: Vector, high: Vector, u: Vector) 
 
 
 @kernel
-def kpca_nn_move(
+def _solve(
     law: KpcaNn,
     model: Model,
     signals: Matrix,
     k: int,
-    targets: Matrix,
-    rows: int,
+    target: Vector,
     low: Vector,
     high: Vector,
     u: Vector,
 ) -> None:
-    """Fills u, within low and high, or with NaN if the model gives no finite prediction.
-
-    Row k of signals holds y(k), d(k) and the previous u. Row 0 of targets is for sample k + 1.
-    """
-    if not _fits(law, model):
-        u.fill(math.nan)
-        return
+    """Train the network until its output, u, meets the target on the model."""
     net, error, (horizon, outputs) = law.network, law.correction.error, law.path.shape
-    target = targets[min(horizon, rows) - 1]
-    if law.restarting:
-        law.offset.fill(0.0)
-        for age in range(min(horizon, RESTART_ROWS)):
-            _follow_error(law, model, signals, k - age, 1.0 / (age + 1))
-    elif not law.has_learned:
-        _follow_error(law, model, signals, k, law.rate)
-    present(net, target, law.restarting)
-    if law.restarting or law.spare_inputs:  # no error holds spare inputs, so they would wander
-        anchor(net, signals[k, outputs : outputs + u.size])
-    law.restarting = law.has_learned = False
-
     passes_left = MAX_PASSES
     while True:
         for j in range(u.size):
@@ -242,3 +240,42 @@ def kpca_nn_move(
         progress = _improve(law, law.slopes[horizon - 1] if believed else law.gain, low, high, u)
         teach(net, law.wanted)
         passes_left = passes_left - 1 if believed and progress > 0.5 * law.tolerance else 0
+
+
+@kernel
+def kpca_nn_move(
+    law: KpcaNn,
+    model: Model,
+    signals: Matrix,
+    k: int,
+    targets: Matrix,
+    rows: int,
+    low: Vector,
+    high: Vector,
+    u: Vector,
+) -> None:
+    """Fills u, within low and high, or with NaN if the model gives no finite prediction.
+
+    Row k of signals holds y(k), d(k) and the previous u. Row 0 of targets is for sample k + 1.
+    """
+    if not _fits(law, model):
+        u.fill(math.nan)
+        return
+    net, (horizon, outputs) = law.network, law.path.shape
+    target, previous = targets[min(horizon, rows) - 1], signals[k, outputs : outputs + u.size]
+    if law.restarting:
+        law.offset.fill(0.0)
+        for age in range(min(horizon, RESTART_ROWS)):
+            _follow_error(law, model, signals, k - age, 1.0 / (age + 1))
+    elif not law.has_learned:
+        _follow_error(law, model, signals, k, law.rate / law.caution)
+    present(net, target, law.restarting)
+    if law.restarting or law.spare_inputs:  # no error holds spare inputs, so they would wander
+        anchor(net, previous)
+    law.restarting = law.has_learned = False
+    _solve(law, model, signals, k, target, low, high, u)
+    share = law.smoothing / law.caution
+    for j in range(u.size):
+        change = u[j] - previous[j]
+        if share < 1.0 and abs(change) > FINE_MOVE:
+            u[j] = clip(previous[j] + share * change, low[j], high[j])

@@ -13,8 +13,8 @@ from kernloop.models.adaptive_pca import LANDMARKS, AdaptivePca, admit, make_ada
 from kernloop.models.online import WEIGHT_DAMPING, Correction, correct, make_correction
 from kernloop.models.perceptron import (
     Perceptron,
-    perceptron_gradient,
     perceptron_output,
+    present_gradient,
     random_weights,
 )
 from kernloop.state import Matrix, State, Vector
@@ -114,6 +114,6 @@ def teach(net: ControlNetwork, u: Vector) -> None:
     work = net.correction
     for j in range(u.size):
         work.error[j] = u[j] - net.output[j]
-    perceptron_gradient(net.layer, net.weights, net.xc, work.jacobian, 0)
+    present_gradient(net.layer, net.weights, net.xc, work.jacobian, 0)
     correct(work, WEIGHT_DAMPING, 1.0, net.weights)
     _respond(net)

@@ -8,7 +8,7 @@ Everything is in the loop's scaled units.
 import numpy as np
 
 from kernloop.config import LoopConfig
-from kernloop.models import kinds
+from kernloop.models.kinds import GROW
 from kernloop.models.model import Kind, Model, linear_model, with_network
 from kernloop.models.online import learn_record, make_learner
 from kernloop.models.perceptron import Perceptron, random_weights
@@ -40,7 +40,7 @@ def nominal_model(config: LoopConfig, gain_scaled: Matrix) -> Model:
     rng = np.random.default_rng([config.seed, 2])
     x = rng.uniform(-1, 1, (IMAGINED_ROWS, len(terms)))
     y = x @ matrix.T + np.sin(2 * x @ rng.normal(size=matrix.T.shape) / np.sqrt(len(terms)))
-    model = next(kinds.GROW[config.model_kind](model, x, y, config.model, rng), model)
+    model = next(GROW[config.model_kind](model, x, y, config.model, rng), model)
     model.gain[:] = NETWORK_SHARE * size
     return model
 

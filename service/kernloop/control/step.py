@@ -7,7 +7,7 @@ from kernloop.control.actuators import ease_in, move_towards, take_applied
 from kernloop.control.design import detune
 from kernloop.control.guards import runs_away, unanswered
 from kernloop.control.indices import add_error, add_move
-from kernloop.control.kpca_nn import kpca_nn_learn, kpca_nn_move, kpca_nn_restart
+from kernloop.control.kpca_nn import kpca_nn_detune, kpca_nn_learn, kpca_nn_move, kpca_nn_restart
 from kernloop.control.loop_state import KPCA_NN, PID, LoopState
 from kernloop.control.observer import LONGEST_COAST, observe
 from kernloop.control.oscillation import PID_LEVEL, TRIP_LEVEL, watch_oscillation
@@ -168,6 +168,7 @@ def _decide(state: LoopState) -> None:
     elif state.law == KPCA_NN:
         model, signals, k = design.observer.space.model, record.signals, record.k
         rows = setpoint.rows if record.stride == 1 else 1
+        kpca_nn_detune(state.kpca_nn, level, state.oscillation.last_swing)
         kpca_nn_move(
             state.kpca_nn, model, signals, k, setpoint.targets, rows, state.low, state.high, u
         )

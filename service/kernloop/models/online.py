@@ -79,24 +79,38 @@ def correct(work: Correction, damping: float, rate: float, unknowns: Vector) -> 
 @kernel
 def learn(
     learner: Learner, model: Model, x: Vector, y: Vector, rate: float, tolerance: float
-) -> None:
+) -> float:
     """Move the prediction at x toward y: to within tolerance at rate 1, else by that share.
 
     Only the bias and the network learn. One sample cannot tell a load from a change of gain, and
-    the linear part holds the gain that a law relies on.
+    the linear part holds the gain that a law relies on. Returns the largest error before learning.
     """
     work = learner.correction
     # A perceptron has its own biases, in proportion to the rest of it whatever the units.
     first = model.row.size + (y.size if model.kind == Kind.MLP else 0)
-    for _ in range(MAX_PASSES if rate == 1.0 else 1):
+    surprise = 0.0
+    for passes in range(MAX_PASSES if rate == 1.0 else 1):
         predict(model, x, learner.predicted, learner.d_x)
         for i in range(y.size):
             work.error[i] = y[i] - learner.predicted[i]
-        if not largest(work.error) >= tolerance:
-            return
+        error = largest(work.error)
+        surprise = surprise if passes else error
+        if not error >= tolerance:
+            break
         gradient(model, x, work.jacobian)
         correct(work, WEIGHT_DAMPING, rate, model.theta[first:])
         refresh(model)
+    return surprise
+
+
+@kernel
+def relax(model: Model, home: Vector, share: float) -> None:
+    """Move the network's weights that share of the way back to those in the theta `home`."""
+    first = model.row.size + model.gain.size
+    weights, start = model.theta[first:], home[first:]
+    for n in range(weights.size):
+        weights[n] += share * (start[n] - weights[n])
+    refresh(model)
 
 
 @kernel

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.linalg import dot
+from kernloop.linalg import add_scaled, dot
 from kernloop.state import Matrix, State, Vector
 
 
@@ -34,8 +34,9 @@ def _activate(layer: Perceptron, weights: Vector, z: Vector) -> int:
     """Fills the activations, and returns the index of V in the weights."""
     hidden = layer.activation.size
     for j in range(hidden):
-        h = dot(z, weights[j * z.size :]) + weights[hidden * z.size + j]
-        layer.activation[j] = 1.0 / (1.0 + math.exp(-h))
+        layer.activation[j] = dot(z, weights[j * z.size :]) + weights[hidden * z.size + j]
+    for j in range(hidden):
+        layer.activation[j] = 1.0 / (1.0 + math.exp(-layer.activation[j]))
     return hidden * (z.size + 1)
 
 
@@ -51,8 +52,7 @@ def perceptron_output(
         out[i] = dot(a, weights[v + i * a.size :]) + weights[v + out.size * a.size + i]
         for j in range(a.size):
             slope = weights[v + i * a.size + j] * a[j] * (1.0 - a[j])
-            for axis in range(d_z.shape[1]):
-                d_z[i, axis] += slope * weights[j * z.size + axis]
+            add_scaled(slope, weights[j * z.size :], d_z[i])
 
 
 @kernel
@@ -60,14 +60,24 @@ def perceptron_gradient(
     layer: Perceptron, weights: Vector, z: Vector, d_weights: Matrix, first: int
 ) -> None:
     """Fills the non-zero entries of d out / d weights, from column `first` of d_weights on."""
-    v = _activate(layer, weights, z)
+    _activate(layer, weights, z)
+    present_gradient(layer, weights, z, d_weights, first)
+
+
+@kernel
+def present_gradient(
+    layer: Perceptron, weights: Vector, z: Vector, d_weights: Matrix, first: int
+) -> None:
+    """`perceptron_gradient`, where the layer was last evaluated at these weights and this z."""
     a, outputs = layer.activation, d_weights.shape[0]
+    v = a.size * (z.size + 1)
     for i in range(outputs):
         row = d_weights[i, first:]
         for j in range(a.size):
             slope = weights[v + i * a.size + j] * a[j] * (1.0 - a[j])
+            unit = row[j * z.size :]
             for axis in range(z.size):
-                row[j * z.size + axis] = slope * z[axis]
+                unit[axis] = slope * z[axis]
             row[a.size * z.size + j] = slope
             row[v + i * a.size + j] = a[j]
         row[v + outputs * a.size + i] = 1.0
