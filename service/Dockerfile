@@ -13,8 +13,7 @@ RUN python3 -m venv /opt/kernloop \
 USER 10001
 
 # numba uses its cache only on the CPU that it was compiled for. "generic" code runs on any CPU.
-ARG CPU=generic
-ENV PATH=/opt/kernloop/bin:$PATH NUMBA_CPU_NAME=${CPU} KERNLOOP_CACHE=/home/kernloop/cache
+ENV PATH=/opt/kernloop/bin:$PATH NUMBA_CPU_NAME=generic KERNLOOP_CACHE=/home/kernloop/cache
 RUN python -c "from kernloop.engine.warm_up import warm_up; warm_up()"
 
 WORKDIR /home/kernloop

@@ -15,7 +15,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def _cache_folder() -> Path:
     """Keyed on every compiled source, since numba misses an edit to a callee in another file."""
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    # numba compiles afresh for another installation or CPU setting, so these are not warm either.
+    build = numba.__version__, numba.config.BOUNDSCHECK, numba.config.CPU_NAME, __file__
+    digest = hashlib.sha256(repr(build).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         source = path.read_bytes()
         if b"@kernel" in source or b"State)" in source:
