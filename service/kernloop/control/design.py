@@ -17,6 +17,7 @@ from kernloop.state import Matrix, State, Vector
 SHORTEST_HORIZON = 6
 HORIZON = 1.0
 SMOOTHING = 0.0
+INTEGRATING = 2.0
 TRAVEL_COST = 0.15  # what a move costs, in samples of an error of its size
 RISK = 0.1  # the share of a move's early effect that is taken to be wrong
 ERROR_SOFTNESS = 5.0  # in standard deviations of the sensor's noise
@@ -65,12 +66,14 @@ def make_design(
     m, speed = model.inputs, config.controller.speed
     steps = step_responses(model, d_x, 4 * settling + 2 * int(model.lag.max()))
     response = summarise(steps, m)
-    observer = make_observer(model, noise, response.settling)
+    observer = make_observer(model, noise, min(response.settling, 2 * settling))
 
     strength = np.abs(response.gain[:, :m])
     matters = strength >= 0.2 * strength.max(axis=1, keepdims=True)
     delay = int(observer.space.first_lag.max())
     dead_time = max(int((response.dead_time[:, :m] * matters).max()), delay)
+    if response.integrates:
+        response.settling = min(response.settling, int(INTEGRATING * settling))
     active = np.clip(HORIZON * (response.settling - delay), SHORTEST_HORIZON, MAX_SETTLING_TICKS)
     horizon = delay + int(max(active, 3 * (dead_time - delay)))
 

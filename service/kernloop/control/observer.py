@@ -17,13 +17,13 @@ from kernloop.control.state_space import (
     add_outer,
     correct,
     forget_outputs,
-    limit_gain,
+    set_gain,
     linearise,
     make_state_space,
     propagate,
     shift_state,
 )
-from kernloop.linalg import add_scaled, copy
+from kernloop.linalg import add_scaled, clip, copy
 from kernloop.models.model import Model
 from kernloop.state import Cube, Indices, Matrix, State, Vector
 
@@ -35,6 +35,7 @@ PERSISTENCE = (0.9, 0.5)  # chance per tick of staying in each of those
 GAIN_DRIFT = 0.03**2  # per settling time
 LOAD_DRIFT = 0.001**2
 GAIN_RANGE = (0.6, 2.5)  # of the usual gain
+GAIN_MEMORY = 10  # settling times
 SEED_GAIN = 0.03**2
 WIDEST_LOAD, WIDEST_GAIN = 0.3**2, 0.3**2
 LONGEST_COAST = 8  # ticks without a reading after which the output states start afresh
@@ -52,6 +53,7 @@ class Observer(State):
     sensor_floor: Vector  # (outputs,) least sensor variance, from the readings themselves
     usual_gain: Vector  # (inputs,)
     gain_range: Vector
+    reversion: float  # the share of its way back there that a gain goes each tick
     ceiling: Vector  # (sources,) the most process noise; a low one detunes the loop
     unseen: int = LONGEST_COAST  # ticks since the last reading
     mixed_states: Matrix  # workspace
@@ -83,6 +85,7 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         estimate=np.zeros(states),
         sensor_floor=np.zeros(model.outputs),
         usual_gain=np.ones(model.inputs),
+        reversion=1 / (GAIN_MEMORY * max(settling, 20)),
         gain_range=np.array(GAIN_RANGE),
         ceiling=np.ones(sources),
         mixed_states=np.zeros((filters, states)),
@@ -158,7 +161,9 @@ def _bound(observer: Observer, which: int) -> None:
             correct(a, 0.0, 4.0 * widest, state, covariance, observer.work)
     for j in range(space.model.inputs):
         low, high = observer.gain_range[0], observer.gain_range[1]
-        limit_gain(space, j, low * observer.usual_gain[j], high * observer.usual_gain[j], state)
+        usual = observer.usual_gain[j]
+        gain = clip(1.0 + state[space.gains + j], low * usual, high * usual)
+        set_gain(space, j, gain + observer.reversion * (usual - gain), state)
 
 
 @kernel

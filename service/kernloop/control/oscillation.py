@@ -15,6 +15,7 @@ from kernloop.state import Indices, Matrix, State, Vector
 HALF_CYCLES = 6
 SMALLEST_SWING = 0.008  # peak to peak
 STRAIN = 0.5  # a swing of an input, peak to peak, that is too large to put up with
+MILD = 0.04  # swings under this, as from a sticking valve, earn one level at most
 VIOLENT = 0.2  # swings of this size are acted on a cycle sooner
 PID_LEVEL, TRIP_LEVEL = 3, 5
 PATIENCE = 3  # settling times of calm before the level falls by one
@@ -86,7 +87,7 @@ def watch_oscillation(
 ) -> bool:
     """Revise the level. True if it rose."""
     watch.calm += 1
-    if watch.calm > watch.patience * settling:
+    if watch.calm > watch.patience * max(settling, 15):
         watch.strikes, watch.calm, watch.last_swing = max(watch.strikes - 1, 0), 0, 0.0
         watch.level = min(watch.level, watch.strikes)
         for i in range(r.size):
@@ -103,15 +104,15 @@ def watch_oscillation(
             watch.u_high[i, j] = max(watch.u_high[i, j], u) if watch.count[i] > 2 else u
             strain = max(strain, watch.u_high[i, j] - watch.u_low[i, j])
         swing = _completes_a_run(watch, i, signals[k, i] - r[i], smallest)
-        if swing == 0.0:
-            continue
+        if swing == 0.0 or watch.half_period[i] > 3 + (0.5 + 0.25 * watch.level) * settling:
+            continue  # the loop's own oscillations are faster than the plant
         same_period = (
             abs(watch.half_period[i] - watch.last_half_period) < 0.15 * watch.half_period[i]
         )
         unmoved = watch.level > 0 and same_period and swing > 0.95 * watch.last_swing > 0.0
         watch.count.fill(0)
         watch.calm = 0
-        if strain < STRAIN and (unmoved or watch.level == PID_LEVEL - 1):
+        if strain < STRAIN and (unmoved or watch.level >= (1 if swing < MILD else PID_LEVEL - 1)):
             watch.tolerated[i] = 1.3 * swing
             watch.level = watch.strikes = watch.level - unmoved
             watch.last_swing = 0.0

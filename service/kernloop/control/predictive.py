@@ -42,6 +42,9 @@ class Predictive(State):
     rate: Vector  # (inputs,) largest change in a tick
     smoothing: Vector  # (inputs,) the weight of a squared move against a squared error
     least_smoothing: Vector  # that weight when the loop is not detuned
+    least: Vector  # (inputs,) how far the model is trusted, which is at most to the limits
+    most: Vector
+    widening: float = 0.0  # of that range, each tick
     lookahead: int  # ticks for which a ramping setpoint is expected to go on
     gaps: Indices
     grains: Indices
@@ -83,6 +86,8 @@ def make_predictive(
     spans[-1] += TAIL * horizon
     size = len(knots) * inputs
     return Predictive(
+        least=np.full(inputs, -1.0),
+        most=np.full(inputs, 1.0),
         gaps=np.array(gaps),
         grains=np.array(grains),
         knots=np.array(knots),
@@ -230,6 +235,13 @@ def _improve(law: Predictive, previous: Vector) -> None:
 
 
 @kernel
+def widen_trust(law: Predictive) -> None:
+    for j in range(law.least.size):
+        law.least[j] = max(law.least[j] - law.widening, -1.0)
+        law.most[j] = min(law.most[j] + law.widening, 1.0)
+
+
+@kernel
 def predictive_restart(law: Predictive, u: Vector) -> None:
     for t in range(law.inputs.shape[0]):
         copy(u, law.inputs[t])
@@ -250,8 +262,8 @@ def predictive_move(
     _place_knots(law)
     for a in range(problem.x.size):
         j, t = a % m, law.knots[a // m]
-        problem.low[a] = max(low[j] - law.rate[j] * t, -1.0)
-        problem.high[a] = min(high[j] + law.rate[j] * t, 1.0)
+        problem.low[a] = clip(law.least[j], low[j] - law.rate[j] * t, high[j])
+        problem.high[a] = clip(law.most[j], low[j], high[j] + law.rate[j] * t)
         planned = law.inputs[min(t + 1, law.blend.size - 1), j]
         problem.x[a] = clip(planned, problem.low[a], problem.high[a])
     for _ in range(1 if observer.space.model.kind == Kind.LINEAR else MAX_LINEARISATIONS):

@@ -20,6 +20,7 @@ class Quality(IntEnum):
     UNSEEN = 0  # no reading: y repeats the last one
     SEEN = 1  # good enough to control with, but not to be learned from
     GOOD = 2
+    EXCITED = 3  # good, and something outside the loop has just stirred the plant
 
 
 class Record(State):
@@ -72,7 +73,8 @@ def carry_over(old: Record, new: Record) -> None:
     before, after = ends - np.arange(merged), np.minimum(ends + np.arange(merged), old.k)
     signals = old.signals[before].mean(axis=1)
     signals[:, inputs] = old.signals[after, inputs].mean(axis=1)
-    quality = old.quality[before].min(axis=1)
+    worst, best = old.quality[before].min(axis=1), old.quality[before].max(axis=1)
+    quality = np.where(worst >= Quality.GOOD, best, worst)
     first = int(np.argmax(quality > Quality.UNSEEN))
     new.k, new.started = new.memory + rows - first - 1, True
     new.signals[: new.memory] = signals[first]
@@ -101,11 +103,24 @@ def drop_quiet_rows(record: Record, count: int) -> None:
 
 
 @kernel
-def _add_row(record: Record) -> None:
-    """A copy of the newest row, with no reading."""
-    if record.k == record.capacity - 1:
+def make_room(record: Record, rows: int) -> None:
+    """Forget the oldest eighth, unless that many more rows fit."""
+    if record.k + rows >= record.capacity:
         kept = record.capacity - record.capacity // 8
         _move_rows(record, kept, kept - 1)
+
+
+@kernel
+def mark_excited(record: Record, rows: int) -> None:
+    for row in range(max(record.k + 1 - rows, 0), record.k + 1):
+        if record.quality[row] == Quality.GOOD:
+            record.quality[row] = Quality.EXCITED.value
+
+
+@kernel
+def _add_row(record: Record) -> None:
+    """A copy of the newest row, with no reading."""
+    make_room(record, 1)
     record.k += 1
     record.quality[record.k] = Quality.UNSEEN.value
     for column in range(record.sums.size):

@@ -14,6 +14,8 @@ from kernloop.control.record import MAX_SETTLING_TICKS, stride_for
 from kernloop_client.codes import Status
 
 LONGEST_UNSTATED_TEST = 20_000  # samples
+FIRST_TRUST = 1.5  # amplitudes of the test
+TRUST_GROWTH = 1.5  # settling times in which that grows by half the range
 SEARCHES = 4  # the first few refits look for a new structure; after them, one in as many
 
 
@@ -73,6 +75,7 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> boo
             _go_on_testing(state, config, refit, found)
             return False
         probe.running = state.driving = False
+        _trust_what_was_tested(state)
         state.oscillation.level = state.oscillation.strikes = schedule.attempts = 0
     elif state.has_model:
         schedule.attempts += 1
@@ -89,6 +92,14 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> boo
     pace = np.clip(0.5 + 0.15 * schedule.attempts, 0.5, 2.0) if state.has_model else 1.0
     schedule.interval = int(pace * max(state.settling, 30))
     return design is not None
+
+
+def _trust_what_was_tested(state: LoopState) -> None:
+    """The law starts near the tested inputs, and has their whole range within a few refits."""
+    probe, law = state.probe, state.design.predictive
+    reach = FIRST_TRUST * np.minimum(probe.amplitude, probe.largest)
+    law.least[:], law.most[:] = np.maximum(probe.centre - reach, -1), np.minimum(probe.centre + reach, 1)
+    law.widening = 1 / (TRUST_GROWTH * probe.settling)
 
 
 def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit | None, found: int) -> None:

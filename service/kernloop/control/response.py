@@ -21,6 +21,7 @@ class Response(State):
     lag: Matrix  # ticks from then until 63%
     steepest: Vector  # (outputs,) the largest change in one tick, over all drivers
     settling: int  # ticks
+    integrates: bool  # some output does not settle at all
 
 
 @kernel
@@ -71,4 +72,5 @@ def summarise(steps: Cube, inputs: int) -> Response:
         lag=lag,
         steepest=np.abs(np.diff(steps[: 2 * settling + 2], axis=0)).max(axis=0).sum(axis=1),
         settling=max(settling, 1),
+        integrates=bool(unsettled[3 * len(steps) // 4].any()),
     )

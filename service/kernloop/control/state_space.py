@@ -14,7 +14,7 @@ step in each input's gain, a step in each output's bias, and a shift of each out
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.linalg import add_scaled, clip, copy
+from kernloop.linalg import add_scaled, copy
 from kernloop.models.model import Model, predict
 from kernloop.state import Indices, Matrix, State, Vector
 
@@ -221,11 +221,10 @@ def correct(
 
 
 @kernel
-def limit_gain(space: StateSpace, j: int, low: float, high: float, state: Vector) -> None:
-    """Keep input j's gain factor within bounds, without changing what reaches the plant now."""
-    gain = 1.0 + state[space.gains + j]
-    if not low <= gain <= high:
-        add_scaled(clip(gain, low, high) - gain, space.directions[space.model.inputs + j], state)
+def set_gain(space: StateSpace, j: int, gain: float, state: Vector) -> None:
+    """Change input j's gain factor without changing what reaches the plant now."""
+    change = gain - 1.0 - state[space.gains + j]
+    add_scaled(change, space.directions[space.model.inputs + j], state)
 
 
 @kernel

@@ -10,12 +10,12 @@ from kernloop.control.indices import add_error, add_move
 from kernloop.control.kpca_nn import kpca_nn_detune, kpca_nn_learn, kpca_nn_move, kpca_nn_restart
 from kernloop.control.loop_state import KPCA_NN, PID, LoopState
 from kernloop.control.observer import LONGEST_COAST, observe
-from kernloop.control.oscillation import PID_LEVEL, TRIP_LEVEL, watch_oscillation
+from kernloop.control.oscillation import HALF_CYCLES, PID_LEVEL, TRIP_LEVEL, watch_oscillation
 from kernloop.control.pid import pid_move
-from kernloop.control.predictive import predictive_move, predictive_restart
+from kernloop.control.predictive import predictive_move, predictive_restart, widen_trust
 from kernloop.control.probe import probe_move
 from kernloop.control.record import Quality, add_gap, add_sample
-from kernloop.control.schedule import note_tick, request_refit
+from kernloop.control.schedule import doubt_model, note_tick, request_refit
 from kernloop.control.sensors import FARTHEST_DISTURBANCE, resolution, screen
 from kernloop.control.setpoint import fill_reference, take_setpoint, watch_for_ramps
 from kernloop.control.stall import is_stalled
@@ -95,7 +95,7 @@ def _follow_plant(state: LoopState) -> None:
     if state.law == KPCA_NN:
         gather(space.model, record.signals, k - 1, space.x)
         predict(space.model, space.x, space.y, space.d_x)
-        state.learnable = state.learnable + 1 if quality == Quality.GOOD else 0
+        state.learnable = state.learnable + 1 if quality >= Quality.GOOD else 0
         if state.learnable > space.order:
             kpca_nn_learn(state.kpca_nn, space.model, record.signals, k)
     else:
@@ -127,15 +127,15 @@ def _guard(state: LoopState) -> int:
     if state.probe.running:
         return Status.OK.value
     watch, schedule = state.oscillation, state.schedule
-    if watch_oscillation(watch, state.sensors, record.signals, record.k, r, state.settling):
-        schedule.news = schedule.search = True
-        schedule.interval = 0
+    if watch_oscillation(watch, state.sensors, record.signals, record.k, r, response.settling):
+        doubt_model(schedule, record, int(HALF_CYCLES * watch.last_half_period))
     overridden = state.actuators.overridden.any()
     if overridden or watch.level >= PID_LEVEL or state.law == PID or not state.driving:
         state.stall.ticks.fill(0)
     elif is_stalled(state.stall, response, state.sensors, state.now, r, state.settling << watch.level):
         watch.level, watch.calm = PID_LEVEL, 0
-        schedule.news = schedule.search = schedule.forced = True
+        doubt_model(schedule, record, 2 * state.settling)
+        schedule.forced = True
     if watch.level >= TRIP_LEVEL:
         return Status.OSCILLATION.value
     return unanswered(state.guards, response, state.sensors, record.signals, record.k, r)
@@ -154,7 +154,7 @@ def _decide(state: LoopState) -> None:
         state.high[j] = min((actuators.high[j] - centre) / half + rest_of_tick, 1.0)
     if state.probe.running:
         if probe_move(state.probe, record.signals, record.k, u):
-            request_refit(state.schedule, state.sensors)
+            request_refit(state.schedule, record, state.sensors)
         return
     if not state.driving:
         predictive_restart(design.predictive, u)
@@ -175,6 +175,7 @@ def _decide(state: LoopState) -> None:
     else:
         law = design.predictive
         detune(design, state.oscillation.last_half_period * (2.0**level - 1.0) / 2)
+        widen_trust(law)
         watch_for_ramps(setpoint)
         fill_reference(setpoint, record.stride, law.lookahead, law.reference)
         predictive_move(law, design.observer, record.signals, record.k, state.low, state.high, u)
@@ -209,13 +210,14 @@ def _drive(state: LoopState, ticked: bool) -> None:
 def _ask_for_refit(state: LoopState) -> None:
     """Once there is something new, and it has had time to play out."""
     schedule = state.schedule
-    note_tick(schedule, state.record, state.sensors)
+    in_control = state.driving and state.mode == Mode.AUTO
+    note_tick(schedule, state.record, state.setpoint.targets[0], in_control)
     learns_itself = state.law == KPCA_NN and state.has_model
     if state.frozen or state.probe.running or state.alarm != Status.OK or learns_itself:
         return
     played_out = schedule.calm > state.settling // 4 or schedule.waited >= 1.5 * schedule.interval
     if schedule.news and schedule.waited >= schedule.interval and played_out:
-        request_refit(schedule, state.sensors)
+        request_refit(schedule, state.record, state.sensors)
 
 
 @kernel

@@ -15,13 +15,13 @@ from kernloop.control.state_space import (
     StateSpace,
     correct,
     forget_outputs,
-    limit_gain,
+    set_gain,
     linearise,
     propagate,
     shift_state,
     transition,
 )
-from kernloop.linalg import add_scaled, copy, dot
+from kernloop.linalg import add_scaled, clip, copy, dot
 from kernloop.state import Cube, Indices, Matrix, State, Vector
 
 
@@ -94,7 +94,8 @@ def filter_forward(run: Pass, noise: Noise, jumps: Matrix, signals: Matrix) -> N
             run.spreads[n, i] = math.sqrt(variance)
             run.errors[n, i] = error / run.spreads[n, i]
         for j in range(space.model.inputs):
-            limit_gain(space, j, 1 / WIDEST_GAIN_CHANGE, WIDEST_GAIN_CHANGE, state)
+            gain = clip(1.0 + state[space.gains + j], 1 / WIDEST_GAIN_CHANGE, WIDEST_GAIN_CHANGE)
+            set_gain(space, j, gain, state)
         copy(state, run.estimates[n])
 
 

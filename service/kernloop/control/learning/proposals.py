@@ -15,7 +15,9 @@ from kernloop.control.state_space import Noise, first_noise
 from kernloop.models.model import Model, linear_model
 from kernloop.state import Matrix, Vector
 
-ORDERS = (1, 2, 3)
+SHAPES = ((1, 1), (2, 2), (3, 2), (4, 4))  # orders, and taps of each driver
+MAX_ORDER = MAX_TAPS = 4
+LOOSE_TAPS = 8
 BANDS = (1 / 80, 1 / 25, 1 / 8)  # the band-pass's lags, in settling times
 LONGEST_DELAY = 0.8  # settling times
 MOST_ROWS = 1200
@@ -51,13 +53,13 @@ def propose(data: Data, outputs: int, inputs: int) -> Fit:
     recent_data = replace(
         data,
         first=data.first + recent,
-        restarts=np.r_[[1] * max(ORDERS), data.restarts[recent + max(ORDERS) :]],
+        restarts=np.r_[[1] * MAX_ORDER, data.restarts[recent + MAX_ORDER :]],
         weights=data.weights[recent:],
     )
     disturbances = data.signals.shape[1] - outputs - inputs
     rows = recent_data.first + np.flatnonzero(recent_data.restarts == 0)
-    longest = min(int(LONGEST_DELAY * data.settling), len(rows) // 3, data.first - 5)
-    grams = _band_passed_grams(data, rows, outputs, longest + 2)
+    longest = min(int(LONGEST_DELAY * data.settling), len(rows) // 3, data.first - MAX_TAPS - 3)
+    grams = _band_passed_grams(data, rows, outputs, longest + MAX_TAPS)
     entries: dict[Entry, float] = {}
     fits = []
     for i in range(outputs):
@@ -89,10 +91,10 @@ def propose(data: Data, outputs: int, inputs: int) -> Fit:
 def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) -> np.ndarray:
     """(bands, outputs, columns, columns). Columns: y(k+1), y(k), ..., then each driver's lags."""
     change = np.diff(data.signals, axis=0, prepend=data.signals[:1])
-    own = change[rows[:, None] - np.arange(max(ORDERS) + 1), :outputs]
+    own = change[rows[:, None] - np.arange(MAX_ORDER + 1), :outputs]
     driving = change[rows[:, None] - 1 - np.arange(lags), outputs:]
     table = np.hstack([part.transpose(0, 2, 1).reshape(len(rows), -1) for part in (own, driving)])
-    width, grams = max(ORDERS) + 1, []
+    width, grams = MAX_ORDER + 1, []
     for band in BANDS:
         passed = lfilter([1.0], np.poly([np.exp(-1 / (band * data.settling))] * 3), table, axis=0)
         gram = passed.T @ passed
@@ -103,33 +105,35 @@ def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) ->
     return np.array(grams)
 
 
-def _search_delays(gram: Matrix, order: int, longest: int) -> dict[Entry, float]:
+def _search_delays(gram: Matrix, order: int, width_of_taps: int, longest: int) -> dict[Entry, float]:
     """Coordinate search: each driver's delay in turn, with the others held."""
-    width, lags, taps = max(ORDERS) + 1, longest + 2, np.arange(min(order, 2))
+    width, lags, taps = MAX_ORDER + 1, longest + MAX_TAPS, np.arange(width_of_taps)
     power = gram.diagonal()[width:].reshape(-1, lags).min(axis=1)
     drivers = np.flatnonzero(power > 1e-12)
     delays: dict[int, int] = {}
     gram = gram + np.diag(1e-11 * gram.diagonal() + 1e-18)
 
-    def solve(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        right = gram[columns, 0]
-        values = np.linalg.solve(gram[columns[:, :, None], columns[:, None]], right[..., None])
-        return values[..., 0], gram[0, 0] - (values[..., 0] * right).sum(axis=1)
-
-    def held() -> np.ndarray:
-        tapped = [width + j * lags + delay + taps for j, delay in delays.items()]
+    def held(*others: int) -> np.ndarray:
+        """A driver whose delay is still unknown gets taps spread over all delays."""
+        loose = np.unique(np.linspace(0, longest, LOOSE_TAPS // len(drivers) + 6).astype(int))
+        tapped = [width + j * lags + (delays[j] + taps if j in delays else loose) for j in others]
         return np.concatenate([1 + np.arange(order), *tapped])
 
     for j in list(drivers) * (3 if len(drivers) > 1 else 1):
-        delays.pop(j, None)
-        tried = width + j * lags + np.arange(longest + 1)[:, None] + taps
-        _, left = solve(np.hstack([np.tile(held(), (len(tried), 1)), tried]))
-        delays[j] = int(np.argmin(left))
+        # With the rest projected out, each delay is a system only as large as its taps.
+        rest, own = held(*drivers[drivers != j]), np.r_[0, width + j * lags + np.arange(lags)]
+        across = gram[np.ix_(rest, own)]
+        left = gram[np.ix_(own, own)] - across.T @ np.linalg.solve(gram[np.ix_(rest, rest)], across)
+        tried = 1 + np.arange(longest + 1)[:, None] + taps
+        values = np.linalg.solve(left[tried[:, :, None], tried[:, None]], left[tried, :1])
+        delays[j] = int(np.argmax((values[..., 0] * left[tried, 0]).sum(axis=1)))
     places = [Entry(0, 0, lag) for lag in range(order)]
     places += [
         Entry(0, 1 + int(j), delay + int(tap)) for j, delay in delays.items() for tap in taps
     ]
-    return dict(zip(places, solve(held()[None])[0][0], strict=True))
+    chosen = held(*delays)
+    values = np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, 0])
+    return dict(zip(places, values, strict=True))
 
 
 def _best_for_output(
@@ -143,8 +147,8 @@ def _best_for_output(
     sensor = np.maximum(data.sensor_floor, roughness**2 / 20)
     fits = []
     for gram in grams:
-        for order in ORDERS:
-            entries = _search_delays(gram, order, longest)
+        for order, taps in SHAPES:
+            entries = _search_delays(gram, order, taps, longest)
             explained = sum(
                 v * data.signals[rows - 1 - e.lag, e.signal] for e, v in entries.items()
             )

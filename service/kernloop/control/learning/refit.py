@@ -24,7 +24,7 @@ from kernloop.control.learning.estimation import (
 )
 from kernloop.control.learning.innovations import Pass
 from kernloop.control.learning.proposals import propose
-from kernloop.control.learning.selection import MAX_ORDER, improve, priced
+from kernloop.control.learning.selection import MAX_ORDER, improve, priced, restructure
 from kernloop.control.observer import seed_observer
 from kernloop.control.record import Quality
 from kernloop.models.model import jacobians
@@ -36,6 +36,8 @@ MEMORY = 15  # settling times over which a row's weight falls to 1/e
 RESPONSE_SCORE = 60.0  # chi-squared at which an output has surely answered the inputs
 FORECASTS = 60
 ACCEPT = 0.0
+AFTERMATH = 2.0  # settling times for which the plant shows itself after it is stirred
+CALM_WEIGHT = 0.03  # of the other rows
 FRESH_BLOCKS = 6
 ROUNDS = 4
 _THREADS = ThreadpoolController()
@@ -90,15 +92,15 @@ class RefitJob:
             return refit_of(self.ticket)
         starts, rival = [], None
         if self.search:
-            starts.append(propose(data, len(config.outputs), len(config.inputs)))
+            starts.append(restructure(polish(propose(data, len(config.outputs), len(config.inputs)), data, ROUNDS), data))
         if incumbent is not None:
             rival = start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread)
             rival = replace(rival, anchor=incumbent.anchor)
             rival = polish(with_jumps_found(rival, data), data, 2, hold_model=True)
-            starts.append(rival)
-        starts = [fit for fit in (polish(s, data, ROUNDS) for s in starts) if fit.cost < np.inf]
-        seed = config.seed + self.ticket
-        fits = [improve(start, data, config.model_kind, config.model, seed) for start in starts]
+            starts.append(polish(rival, data, ROUNDS))
+        starts = [fit for fit in starts if fit.cost < np.inf]
+        seed = config.seed + abs(self.ticket)
+        fits = [fit for start in starts for fit in improve(start, data, config.model_kind, config.model, seed)]
         fit = min(fits, key=priced, default=None)
         if fit is None or fit.cost == np.inf:
             return refit_of(self.ticket)
@@ -134,11 +136,14 @@ class RefitJob:
         return rival.cost == np.inf or bool(gain > ACCEPT and fit.cost < rival.cost + fit.anchor.size)
 
     def _data(self) -> Data:
-        first = self.memory + int(np.argmax(self.quality[self.memory :] == Quality.GOOD))
-        poor = np.r_[True, self.quality[first + 1 :] != Quality.GOOD]
+        first = self.memory + int(np.argmax(self.quality[self.memory :] >= Quality.GOOD))
+        poor = np.r_[True, self.quality[first + 1 :] < Quality.GOOD]
         restarts = np.convolve(poor, np.ones(MAX_ORDER))[: len(poor)] > 0
         age = np.arange(len(poor))[::-1] / (MEMORY * max(self.settling, 40))
-        weights = np.where(restarts, 0.0, np.exp(-age))
+        rows = np.arange(len(poor))
+        since = rows - np.maximum.accumulate(np.where(self.quality[first:] == Quality.EXCITED, rows, 0))
+        stirred = np.where(since <= AFTERMATH * self.settling, 1.0, CALM_WEIGHT)
+        weights = np.where(restarts, 0.0, stirred * np.exp(-age))
         return Data(
             self.signals, first, restarts.astype(int), weights, self.settling, self.sensor_floor
         )

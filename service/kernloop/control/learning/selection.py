@@ -18,22 +18,19 @@ from kernloop.control.learning.estimation import (
     with_prior,
 )
 from kernloop.control.learning.innovations import Pass
-from kernloop.control.learning.proposals import ENTRY_PRICE, Entry, entries_of, model_of
+from kernloop.control.learning.plausibility import is_plausible
+from kernloop.control.learning.proposals import ENTRY_PRICE, MAX_ORDER, MAX_TAPS, Entry, entries_of, model_of
 from kernloop.control.state_space import input_reach
 from kernloop.models.kinds import GROW
-from kernloop.models.model import Kind, Model, jacobians, with_theta
+from kernloop.models.model import Kind, Model, with_theta
 from kernloop.state import Matrix, Vector
 
-MAX_ORDER = 4
-MAX_TAPS = 4
+MAX_MOVES = 4
 FOLDS = 6
 SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # ridges tried, in units of the inputs' effect
 NETWORK_MARGIN = 0.02  # the share of the held-out error that a network must remove
 ADD_SHARE = 0.02
 LOOSENESS_MARGIN = 0.005
-PROBES = 100
-PLAUSIBLE = 0.1
-ON_DATA = 0.15
 POLISH = 7
 
 
@@ -42,17 +39,38 @@ def priced(fit: Fit) -> float:
     return fit.cost + ENTRY_PRICE * fit.model.row.size + 1.0 * fit.anchor.size
 
 
-def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed: int) -> Fit:
-    """Every candidate is fitted through the filter of `fit`, where it is a linear regression."""
-    wide = replace(fit, model=_widened(fit.model, data))
-    run = run_filter(wide, data)
-    kept = _stepwise(wide, gram_of(regression(run, wide.model), data.weights), data)
-    model = wide.model
-    bias = model.theta[model.row.size : model.first_weight]
-    linear = replace(fit, model=model_of(kept, bias, model.inputs, model.disturbances))
-    least, linear, step = next(_cross_validated(replace(linear, anchor=np.zeros(0)), run, data, (1.0,)))
-    linear = _stepped(linear, step)
+def _neighbour(fit: Fit, data: Data) -> tuple[Fit, float, Pass]:
+    """The best linear model near a fit's linear part, its held-out error, and the pass behind it.
 
+    Through the filter of that pass, fitting any model near this one is a linear regression.
+    """
+    model = _widened(fit.model, data)
+    wide = replace(fit, model=model)
+    run = run_filter(wide, data)
+    kept = _stepwise(wide, gram_of(regression(run, model), data.weights), data)
+    bias = model.theta[model.row.size : model.first_weight]
+    linear = model_of(kept, bias, model.inputs, model.disturbances)
+    start = replace(fit, model=linear, anchor=np.zeros(0))
+    error, start, step = next(_cross_validated(start, run, data, (1.0,)))
+    return _stepped(start, step), error, run
+
+
+def restructure(fit: Fit, data: Data) -> Fit:
+    """Move a linear fit to its neighbour, for as long as that pays."""
+    for _ in range(MAX_MOVES if fit.cost < np.inf else 0):
+        near = _neighbour(fit, data)[0]
+        if entries_of(near.model).keys() <= entries_of(fit.model).keys():
+            break
+        if priced(near := polish(near, data, 3)) >= priced(fit):
+            break
+        fit = near
+    return fit
+
+
+def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed: int) -> list[Fit]:
+    """The plausible ones of: the fit itself, and its neighbour, with a network if one earns it."""
+    linear, least, run = _neighbour(fit, data)
+    model = run.space.model
     learned = data.restarts == 0
     x = run.x[learned][:, term_positions(linear.model, model)]
     y = data.signals[data.first :, : model.outputs][learned]
@@ -61,17 +79,20 @@ def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed:
         grown.gain[:] = input_reach(linear.model)
         start = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())
         candidates += _cross_validated(start, run, data, SPREADS)
-    fits = [fit] if fit.model.kind in (Kind.LINEAR, Kind[kind.upper()]) else []
+
+    def plausible(fits: list[Fit]) -> list[Fit]:
+        rows = run.x[learned]
+        return [f for f in fits if is_plausible(f.model, rows[:, term_positions(f.model, model)], data.settling)]
+
+    fits = []
     for error, candidate, step in sorted(candidates, key=lambda scored: scored[0]):
         if not error < (1 - NETWORK_MARGIN) * least:
             break
-        if is_plausible((stepped := _stepped(candidate, step)).model, x):
-            fits.append(polish(stepped, data, POLISH))
+        if plausible([stepped := _stepped(candidate, step)]):
+            fits = plausible([polish(stepped, data, POLISH)])
             break
-    fits = [fit for fit in fits if is_plausible(fit.model, run.x[learned][:, term_positions(fit.model, model)])]
-    if not fits or not fits[-1].anchor.size or fits[-1] is fit:
-        fits.append(polish(linear, data, POLISH))
-    return min(fits, key=priced)
+    fits = fits or plausible([polish(linear, data, POLISH)])
+    return fits + plausible([fit] if fit.model.kind in (Kind.LINEAR, Kind[kind.upper()]) else [])
 
 
 def _widened(model: Model, data: Data) -> Model:
@@ -171,23 +192,3 @@ def _stepped(fit: Fit, step: Vector) -> Fit:
     return replace(fit, model=with_theta(fit.model, fit.model.theta + step))
 
 
-def is_plausible(model: Model, x: Matrix) -> bool:
-    """Whether each input's gain that has one sign on the data keeps it between the data.
-
-    A controller soon pairs outputs with inputs that the record never held together.
-    """
-    if model.kind == Kind.LINEAR:
-        return True
-    rng, signals = np.random.default_rng(0), model.outputs + model.inputs
-    belongs = model.signal[:, None] == np.arange(signals)
-    seen = x[rng.integers(len(x), size=PROBES)]
-    levels = x[:, belongs.argmax(axis=0)]
-    low, high = levels.min(axis=0), levels.max(axis=0)
-    elsewhere = low + (high - low) * rng.uniform(-0.2, 1.2, (PROBES, signals)).clip(0, 1)
-    unseen = seen + (elsewhere - seen[:, belongs.argmax(axis=0)]) @ belongs.T
-    gains = jacobians(model, np.r_[seen, unseen]) @ belongs[:, model.outputs :]
-    typical = np.median(gains[:PROBES], axis=0)
-    gains *= np.sign(typical)
-    weak = np.quantile(gains[:PROBES], ON_DATA, axis=0)
-    matters = (weak > 0) & (np.abs(typical) > 0.3 * np.abs(typical).max(axis=1)[:, None])
-    return bool((gains > PLAUSIBLE * weak)[:, matters].all())

@@ -47,7 +47,7 @@ class WarmStartJob:
         last_good = np.maximum.accumulate(np.where(good, np.arange(len(good)), good.argmax()))
         samples = make_record(sizes, 1, 0, 0).replace(
             signals=self.signals[last_good],
-            quality=np.where(good, Quality.GOOD, Quality.UNSEEN),
+            quality=np.where(good, Quality.EXCITED, Quality.UNSEEN),
             k=len(good) - 1,
             started=True,
         )

@@ -1,0 +1,44 @@
+"""Checks on a model that its fit to the data cannot make."""
+
+import numpy as np
+
+from kernloop.models.model import Kind, Model, jacobians
+from kernloop.state import Matrix
+
+PROBES = 100
+FASTEST_GROWTH = 0.7  # e-folds in a settling time
+WEAK = 0.15  # the quantile of a gain, over the data, that counts as its weak end
+FAINTEST = 0.1  # of that, anywhere
+
+
+def is_plausible(model: Model, x: Matrix, settling: int) -> bool:
+    """x holds the regressors that it was fitted to."""
+    rng = np.random.default_rng(0)
+    seen = x[rng.integers(len(x), size=PROBES)]
+    d_x = jacobians(model, seen)
+    if not np.isfinite(d_x).all() or _growth(model, d_x.mean(axis=0)) * settling > FASTEST_GROWTH:
+        return False  # a plant that grew so fast could not have been tested
+    if model.kind == Kind.LINEAR:
+        return True
+
+    # A controller soon pairs outputs with inputs that the record never held together.
+    # A gain that has one sign on the data must keep it there.
+    belongs = model.signal[:, None] == np.arange(model.outputs + model.inputs)
+    levels = belongs.argmax(axis=0)
+    low, high = x[:, levels].min(axis=0), x[:, levels].max(axis=0)
+    elsewhere = low + (high - low) * rng.uniform(-0.2, 1.2, (PROBES, len(low))).clip(0, 1)
+    unseen = seen + (elsewhere - seen[:, levels]) @ belongs.T
+    gains = np.r_[d_x, jacobians(model, unseen)] @ belongs[:, model.outputs :]
+    typical = np.median(gains[:PROBES], axis=0)
+    gains *= np.sign(typical)
+    weak = np.quantile(gains[:PROBES], WEAK, axis=0)
+    matters = (weak > 0) & (np.abs(typical) > 0.3 * np.abs(typical).max(axis=1)[:, None])
+    return bool((gains > FAINTEST * weak)[:, matters].all())
+
+
+def _growth(model: Model, d_x: Matrix) -> float:
+    """The logarithm of the largest pole."""
+    own = model.signal < model.outputs
+    companion = np.eye(model.outputs * (model.lag[own].max() + 1), k=-model.outputs)
+    companion[: model.outputs, model.lag[own] * model.outputs + model.signal[own]] = d_x[:, own]
+    return float(np.log(np.abs(np.linalg.eigvals(companion)).max()))
