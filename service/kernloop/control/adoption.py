@@ -27,10 +27,12 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     """The design's observer is `behind` rows behind the record, or None if it has seen none."""
     old, model, response = state.design, design.model, design.response
     settling = state.settling * state.record.stride // design.stride
-    settling = settling if response.integrates and state.record.started else max(response.settling, settling)
-    state.settling = int(
-        np.clip(settling, SHORTEST_SETTLING, MAX_SETTLING_TICKS)
+    settling = (
+        settling
+        if response.integrates and state.record.started
+        else max(response.settling, settling)
     )
+    state.settling = int(np.clip(settling, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
     longest = max(state.settling, int(model.lag.max()))
     resize_record(state, config, design.stride, longest, design.predictive.blend.size)
 
@@ -47,8 +49,14 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     design.predictive.inputs[:] = plan[
         np.minimum(np.arange(len(design.predictive.inputs)), len(plan) - 1)
     ]
-    design.predictive.clock, design.predictive.widening = old.predictive.clock, old.predictive.widening
-    design.predictive.least[:], design.predictive.most[:] = old.predictive.least, old.predictive.most
+    design.predictive.clock, design.predictive.widening = (
+        old.predictive.clock,
+        old.predictive.widening,
+    )
+    design.predictive.least[:], design.predictive.most[:] = (
+        old.predictive.least,
+        old.predictive.most,
+    )
     design.pid.last[:], design.pid.running = old.pid.last, old.pid.running
     if state.law == KPCA_NN:
         adopt_model(state.kpca_nn, config, model)

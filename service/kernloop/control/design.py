@@ -3,7 +3,6 @@
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.linalg import copy
 from kernloop.config import LoopConfig
 from kernloop.control.observer import Observer, make_observer
 from kernloop.control.pid import Pid, tune_pid
@@ -11,6 +10,7 @@ from kernloop.control.predictive import Predictive, make_predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
 from kernloop.control.response import Response, effect_after, step_responses, summarise
 from kernloop.control.state_space import Noise, first_noise
+from kernloop.linalg import copy
 from kernloop.models.model import Model, jacobians, linear_model
 from kernloop.state import Matrix, State, Vector
 
@@ -18,10 +18,10 @@ SHORTEST_HORIZON = 6
 HORIZON = 1.0
 SMOOTHING = 0.0
 INTEGRATING = 2.0
-TRAVEL_COST = 0.15  # what a move costs, in samples of an error of its size
-RISK = 0.1  # the share of a move's early effect that is taken to be wrong
-ERROR_SOFTNESS = 5.0  # in standard deviations of the sensor's noise
-LEAST_ERROR_SOFTNESS = 0.004
+TRAVEL_COST = 0.12  # what a move costs, in samples of an error of its size
+RISK = 0.03  # the share of a move's early effect that is taken to be wrong
+ERROR_SOFTNESS = 3.0  # in standard deviations of the sensor's noise
+LEAST_ERROR_SOFTNESS = 0.003
 MOVE_SOFTNESS = 0.005
 LOOKAHEAD = (1.0, 0.1, 2)
 MAX_LAG = 2000  # ticks
@@ -84,7 +84,10 @@ def make_design(
     risk = RISK * weight @ (early * blind / 2)
     # A move that costs more than the error it could remove would never be made.
     worthwhile = 0.25 * weight @ np.abs(steps[: horizon + 1, :, :m]).sum(axis=0) + 1e-6
-    ticks = SMOOTHING * response.settling / speed + (2 + dead_time + response.settling / 16) * max(1 / speed - 1, 0) / 2
+    ticks = (
+        SMOOTHING * response.settling / speed
+        + (2 + dead_time + response.settling / 16) * max(1 / speed - 1, 0) / 2
+    )
     smoothing = np.array([(ticks * effect_after(response, j, ticks + 1e-9)) ** 2 for j in range(m)])
     pid = tune_pid(steps, response, weight, noise.sensor, m)
     pid.gains[:, :3] *= min(speed, 1 + 0.3 * np.log(max(speed, 1.0)))

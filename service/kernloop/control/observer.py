@@ -17,10 +17,10 @@ from kernloop.control.state_space import (
     add_outer,
     correct,
     forget_outputs,
-    set_gain,
     linearise,
     make_state_space,
     propagate,
+    set_gain,
     shift_state,
 )
 from kernloop.linalg import add_scaled, clip, copy
@@ -28,7 +28,7 @@ from kernloop.models.model import Model
 from kernloop.state import Cube, Indices, Matrix, State, Vector
 
 UNREST = (0.0, 2e-5, 3e-3)  # each filter's extra variance of a load, per tick
-SHARE_OF_UNREST = (1.0, 3.0, 0.03, 0.001)  # load, gain, bias, shift
+SHARE_OF_UNREST = (1.0, 5.0, 0.01, 3e-4)  # load, gain, bias, shift
 ONSET = (1e-3, 1e-3)  # chance per tick of leaving the quiet filter for each other one
 CROSS = (0.01, 0.3)
 PERSISTENCE = (0.9, 0.5)  # chance per tick of staying in each of those
@@ -146,7 +146,9 @@ def _predict(observer: Observer, which: int) -> None:
     shift_state(space, state, observer.y)
     for source in range(observer.variances.size):
         learned = noise.drift[source] + noise.agitation[source] * space.motion[source]
-        observer.variances[source] = min(learned + observer.unrest[which, source], observer.ceiling[source])
+        observer.variances[source] = min(
+            learned + observer.unrest[which, source], observer.ceiling[source]
+        )
     propagate(space, observer.variances, covariance)
 
 

@@ -98,7 +98,10 @@ def _trust_what_was_tested(state: LoopState) -> None:
     """The law starts near the tested inputs, and has their whole range within a few refits."""
     probe, law = state.probe, state.design.predictive
     reach = FIRST_TRUST * np.minimum(probe.amplitude, probe.largest)
-    law.least[:], law.most[:] = np.maximum(probe.centre - reach, -1), np.minimum(probe.centre + reach, 1)
+    law.least[:], law.most[:] = (
+        np.maximum(probe.centre - reach, -1),
+        np.minimum(probe.centre + reach, 1),
+    )
     law.widening = 1 / (TRUST_GROWTH * probe.settling)
 
 

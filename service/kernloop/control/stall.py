@@ -26,11 +26,14 @@ class Stall(State):
 def make_stall(config: LoopConfig) -> Stall:
     outputs, inputs = len(config.outputs), len(config.inputs)
     reachable = inputs >= outputs and all(output.weight for output in config.outputs)
-    slowest_rate = min(((i.rate or np.inf) / i.span for i in config.inputs))
+    slowest_rate = min((i.rate or np.inf) / i.span for i in config.inputs)
     settling = config.settling_time or 20 * config.sample_time
     patience = 1.5 / min(config.controller.speed, 1.0) + 1 / (slowest_rate * settling)
     return Stall(
-        y=np.zeros(outputs), ticks=np.zeros(outputs, int), inputs=inputs, patience=patience * reachable
+        y=np.zeros(outputs),
+        ticks=np.zeros(outputs, int),
+        inputs=inputs,
+        patience=patience * reachable,
     )
 
 

@@ -24,7 +24,6 @@ from kernloop.models.model import gather, predict
 from kernloop_client.codes import Mode, Status
 
 
-
 @kernel
 def _take_actuators(state: LoopState) -> float:
     """Account for what the actuators did, and for missed samples. Returns the largest move."""
@@ -132,7 +131,9 @@ def _guard(state: LoopState) -> int:
     overridden = state.actuators.overridden.any()
     if overridden or watch.level >= PID_LEVEL or state.law == PID or not state.driving:
         state.stall.ticks.fill(0)
-    elif is_stalled(state.stall, response, state.sensors, state.now, r, state.settling << watch.level):
+    elif is_stalled(
+        state.stall, response, state.sensors, state.now, r, state.settling << watch.level
+    ):
         watch.level, watch.calm = PID_LEVEL, 0
         doubt_model(schedule, record, 2 * state.settling)
         schedule.forced = True

@@ -23,7 +23,7 @@ from kernloop.state import Indices, Matrix, Vector
 
 JUMP_SCORE = (25.0, 80.0, 50.0, 50.0)  # r^2 / N that a step of a load, gain, bias, output needs
 LARGEST_JUMP = 0.3**2
-MOST_DRIFT = 0.5**2
+MOST_DRIFT = 0.05**2
 MOST_AGITATION = 0.3**2
 GAP_VARIANCE = 0.05**2  # of the loads and biases, across rows that cannot be learned from
 
@@ -129,7 +129,9 @@ def with_jumps_found(fit: Fit, data: Data) -> Fit:
     for _ in range(2):
         run = run_filter(loose, data)
         loose = replace(loose, jumps=_revise_noise(loose, run, run.errors, data).jumps)
-    return replace(fit, jumps=loose.jumps, noise=fit.noise.replace(drift=np.sqrt(drift * fit.noise.drift)))
+    return replace(
+        fit, jumps=loose.jumps, noise=fit.noise.replace(drift=np.sqrt(drift * fit.noise.drift))
+    )
 
 
 def row_costs(run: Pass) -> Vector:
@@ -194,7 +196,9 @@ def _revise_noise(fit: Fit, run: Pass, errors: Matrix, data: Data) -> Fit:
     process, sensors = slice(sources), slice(sources, None)
     noise = Noise(
         sensor=np.maximum(fit.noise.sensor * factor(1.0, sensors), data.sensor_floor),
-        drift=_within(fit.noise.drift * factor(1.0, process) ** 1.5, 1e-11, MOST_DRIFT / data.settling),
+        drift=_within(
+            fit.noise.drift * factor(1.0, process) ** 1.5, 1e-11, MOST_DRIFT / data.settling
+        ),
         agitation=_within(
             fit.noise.agitation * factor(run.motions, process) ** 1.5, 1e-6, MOST_AGITATION
         ),

@@ -15,15 +15,14 @@ from kernloop.control.state_space import (
     StateSpace,
     correct,
     forget_outputs,
-    set_gain,
     linearise,
     propagate,
+    set_gain,
     shift_state,
     transition,
 )
 from kernloop.linalg import add_scaled, clip, copy, dot
 from kernloop.state import Cube, Indices, Matrix, State, Vector
-
 
 WIDEST_GAIN_CHANGE = 3.0  # within one record
 

@@ -11,18 +11,18 @@ import numpy as np
 from scipy.signal import lfilter
 
 from kernloop.control.learning.estimation import Data, Fit, polish, start_fit
+from kernloop.control.learning.plausibility import is_plausible
 from kernloop.control.state_space import Noise, first_noise
 from kernloop.models.model import Model, linear_model
 from kernloop.state import Matrix, Vector
 
 SHAPES = ((1, 1), (2, 2), (3, 2), (4, 4))  # orders, and taps of each driver
 MAX_ORDER = MAX_TAPS = 4
-LOOSE_TAPS = 8
 BANDS = (1 / 80, 1 / 25, 1 / 8)  # the band-pass's lags, in settling times
 LONGEST_DELAY = 0.8  # settling times
 MOST_ROWS = 1200
 ENTRY_PRICE = 10.0  # in -2 log-likelihood
-FINALISTS = 3
+PLAIN_SHARE = 0.25  # of the error's variance, which each entry of the plainer model must remove
 
 
 class Entry(NamedTuple):
@@ -48,42 +48,52 @@ def entries_of(model: Model) -> dict[Entry, float]:
     return {Entry(*map(int, place)): model.theta[n] for n, place in enumerate(places)}
 
 
-def propose(data: Data, outputs: int, inputs: int) -> Fit:
+def propose(data: Data, outputs: int, inputs: int) -> list[Fit]:
+    """The likeliest linear model and, if it differs, a plainer one.
+
+    A linear fit to a nonlinear plant takes on orders that only mimic the bend. A network does
+    better on the plainer model.
+    """
     recent = max(0, len(data.restarts) - MOST_ROWS)
-    recent_data = replace(
-        data,
-        first=data.first + recent,
-        restarts=np.r_[[1] * MAX_ORDER, data.restarts[recent + MAX_ORDER :]],
-        weights=data.weights[recent:],
+    restarts = np.r_[[1] * MAX_ORDER, data.restarts[recent + MAX_ORDER :]]
+    lately = replace(
+        data, first=data.first + recent, restarts=restarts, weights=data.weights[recent:]
     )
-    disturbances = data.signals.shape[1] - outputs - inputs
-    rows = recent_data.first + np.flatnonzero(recent_data.restarts == 0)
+    rows = lately.first + np.flatnonzero(
+        (restarts == 0) & (lately.weights > 0.1 * lately.weights.max())
+    )
     longest = min(int(LONGEST_DELAY * data.settling), len(rows) // 3, data.first - MAX_TAPS - 3)
+    if len(rows) < 4 * MAX_ORDER:
+        return []
     grams = _band_passed_grams(data, rows, outputs, longest + MAX_TAPS)
-    entries: dict[Entry, float] = {}
-    fits = []
+    choices = []
     for i in range(outputs):
-        alone = replace(
-            recent_data,
-            signals=np.ascontiguousarray(
-                data.signals[:, [i, *range(outputs, outputs + inputs + disturbances)]]
-            ),
-            sensor_floor=data.sensor_floor[[i]],
-        )
-        fit = _best_for_output(alone, grams[:, i], rows, inputs, longest)
-        fits.append(fit)
-        for entry, value in entries_of(fit.model).items():
-            entries[Entry(i, entry.signal + outputs - 1 if entry.signal else i, entry.lag)] = value
+        signals = np.ascontiguousarray(data.signals[:, [i, *range(outputs, data.signals.shape[1])]])
+        alone = replace(lately, signals=signals, sensor_floor=data.sensor_floor[[i]])
+        choices.append(_best_for_output(alone, grams[:, i], rows, inputs, longest))
+    likeliest, plainest = zip(*choices, strict=True)
+    distinct = any(one is not other for one, other in choices)
+    return [_joined(fits, data) for fits in (likeliest, plainest)[: 1 + distinct]]
+
+
+def _joined(fits: tuple[Fit, ...], data: Data) -> Fit:
+    """One model from a model of each output."""
+    inputs, disturbances = fits[0].model.inputs, fits[0].model.disturbances
+    entries = {
+        Entry(i, entry.signal + len(fits) - 1 if entry.signal else i, entry.lag): value
+        for i, fit in enumerate(fits)
+        for entry, value in entries_of(fit.model).items()
+    }
     model = model_of(entries, np.array([fit.model.theta[-1] for fit in fits]), inputs, disturbances)
 
-    def joined(parts: list[Vector]) -> Vector:
+    def shared(parts: list[Vector]) -> Vector:
         stacked = np.array(parts)
-        return np.r_[stacked[:, : 2 * inputs].mean(axis=0), stacked[:, 2 * inputs :].T.ravel()]
+        return np.r_[stacked[:, : 2 * inputs].min(axis=0), stacked[:, 2 * inputs :].T.ravel()]
 
     noise = Noise(
         sensor=np.concatenate([fit.noise.sensor for fit in fits]),
-        drift=joined([fit.noise.drift for fit in fits]),
-        agitation=joined([fit.noise.agitation for fit in fits]),
+        drift=shared([fit.noise.drift for fit in fits]),
+        agitation=shared([fit.noise.agitation for fit in fits]),
     )
     return start_fit(model, noise, data)
 
@@ -105,7 +115,9 @@ def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) ->
     return np.array(grams)
 
 
-def _search_delays(gram: Matrix, order: int, width_of_taps: int, longest: int) -> dict[Entry, float]:
+def _search_delays(
+    gram: Matrix, order: int, width_of_taps: int, longest: int
+) -> dict[Entry, float]:
     """Coordinate search: each driver's delay in turn, with the others held."""
     width, lags, taps = MAX_ORDER + 1, longest + MAX_TAPS, np.arange(width_of_taps)
     power = gram.diagonal()[width:].reshape(-1, lags).min(axis=1)
@@ -115,7 +127,7 @@ def _search_delays(gram: Matrix, order: int, width_of_taps: int, longest: int) -
 
     def held(*others: int) -> np.ndarray:
         """A driver whose delay is still unknown gets taps spread over all delays."""
-        loose = np.unique(np.linspace(0, longest, LOOSE_TAPS // len(drivers) + 6).astype(int))
+        loose = np.unique(np.linspace(0, longest, 4 + 16 // len(drivers)).astype(int))
         tapped = [width + j * lags + (delays[j] + taps if j in delays else loose) for j in others]
         return np.concatenate([1 + np.arange(order), *tapped])
 
@@ -138,16 +150,15 @@ def _search_delays(gram: Matrix, order: int, width_of_taps: int, longest: int) -
 
 def _best_for_output(
     data: Data, grams: np.ndarray, rows: np.ndarray, inputs: int, longest: int
-) -> Fit:
-    def priced(fit: Fit) -> float:
-        return fit.cost + ENTRY_PRICE * fit.model.row.size
-
+) -> tuple[Fit, Fit]:
+    """The likeliest and the plainest."""
     # Third differences leave little but the sensor's noise: their variance is 20 times its own.
     roughness = np.median(np.abs(np.diff(data.signals[rows, 0], 3))) / 0.6745
     sensor = np.maximum(data.sensor_floor, roughness**2 / 20)
-    fits = []
-    for gram in grams:
-        for order, taps in SHAPES:
+    finalists = []
+    for order, taps in SHAPES:
+        fits = []
+        for gram in grams:
             entries = _search_delays(gram, order, taps, longest)
             explained = sum(
                 v * data.signals[rows - 1 - e.lag, e.signal] for e, v in entries.items()
@@ -155,4 +166,16 @@ def _best_for_output(
             bias = np.mean(data.signals[rows, 0] - explained, keepdims=True)
             model = model_of(entries, bias, inputs, data.signals.shape[1] - 1 - inputs)
             fits.append(polish(start_fit(model, first_noise(model, sensor), data), data, 2))
-    return min((polish(fit, data, 4) for fit in sorted(fits, key=priced)[:FINALISTS]), key=priced)
+        finalists.append(polish(min(fits, key=lambda fit: fit.cost), data, 4))
+    x = np.zeros((1, MAX_ORDER + MAX_TAPS * data.signals.shape[1]))
+    finalists = [
+        fit
+        for fit in finalists
+        if is_plausible(fit.model, x[:, : fit.model.lag.size], data.settling)
+    ] or finalists[:1]
+    steep = PLAIN_SHARE * data.weights.sum() / inputs
+    likeliest, plainest = (
+        min(finalists, key=lambda fit: fit.cost + max(price, ENTRY_PRICE) * fit.model.row.size)
+        for price in (0.0, steep)
+    )
+    return likeliest, plainest

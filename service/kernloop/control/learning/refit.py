@@ -14,12 +14,12 @@ from kernloop.control.learning.estimation import (
     gram_of,
     jump_costs,
     polish,
-    row_costs,
-    with_jumps_found,
     regression,
+    row_costs,
     run_filter,
     solve_step,
     start_fit,
+    with_jumps_found,
     with_prior,
 )
 from kernloop.control.learning.innovations import Pass
@@ -92,7 +92,10 @@ class RefitJob:
             return refit_of(self.ticket)
         starts, rival = [], None
         if self.search:
-            starts.append(restructure(polish(propose(data, len(config.outputs), len(config.inputs)), data, ROUNDS), data))
+            proposals = propose(data, len(config.outputs), len(config.inputs))
+            starts = [polish(proposal, data, ROUNDS) for proposal in proposals]
+            starts += [moved for fit in starts[:1] if (moved := restructure(fit, data)) is not fit]
+            starts = starts[1:] if len(starts) > 2 else starts
         if incumbent is not None:
             rival = start_fit(incumbent.model, incumbent.observer.noise, data, incumbent.spread)
             rival = replace(rival, anchor=incumbent.anchor)
@@ -100,7 +103,11 @@ class RefitJob:
             starts.append(polish(rival, data, ROUNDS))
         starts = [fit for fit in starts if fit.cost < np.inf]
         seed = config.seed + abs(self.ticket)
-        fits = [fit for start in starts for fit in improve(start, data, config.model_kind, config.model, seed)]
+        fits = [
+            fit
+            for start in starts
+            for fit in improve(start, data, config.model_kind, config.model, seed)
+        ]
         fit = min(fits, key=priced, default=None)
         if fit is None or fit.cost == np.inf:
             return refit_of(self.ticket)
@@ -111,7 +118,12 @@ class RefitJob:
         if (silent := self._silent_outputs(fit, x, gram_of(columns, data.weights))).size:
             return refit_of(self.ticket, silent=silent)
         design = make_design(
-            fit.model, fit.noise, jacobians(fit.model, x).mean(axis=0), config, self.stride, self.settling
+            fit.model,
+            fit.noise,
+            jacobians(fit.model, x).mean(axis=0),
+            config,
+            self.stride,
+            self.settling,
         )
         design.anchor, design.spread = fit.anchor, fit.spread
         horizon = design.predictive.blend.size
@@ -121,7 +133,9 @@ class RefitJob:
         seed_observer(design.observer, run.state, run.covariance)
         if self.passive and not _beats_standing_still(design, self.signals[self.memory :]):
             return refit_of(self.ticket)
-        healthy = np.isfinite(design.observer.covariances).all() and np.isfinite(design.errors).all()
+        healthy = (
+            np.isfinite(design.observer.covariances).all() and np.isfinite(design.errors).all()
+        )
         return refit_of(self.ticket, design if healthy else None)
 
     def _beats(self, fit: Fit, rival: Fit, run: Pass, columns: Cube, data: Data) -> bool:
@@ -133,7 +147,9 @@ class RefitJob:
             costs[block] += ((columns[block] @ np.append(-step, 1.0)) ** 2).sum(axis=1)
         rivals = row_costs(run_filter(rival, data)) + jump_costs(rival)
         gain = data.weights[rows] @ (rivals - costs - jump_costs(fit))[rows]
-        return rival.cost == np.inf or bool(gain > ACCEPT and fit.cost < rival.cost + fit.anchor.size)
+        return rival.cost == np.inf or bool(
+            gain > ACCEPT and fit.cost < rival.cost + fit.anchor.size
+        )
 
     def _data(self) -> Data:
         first = self.memory + int(np.argmax(self.quality[self.memory :] >= Quality.GOOD))
@@ -141,7 +157,9 @@ class RefitJob:
         restarts = np.convolve(poor, np.ones(MAX_ORDER))[: len(poor)] > 0
         age = np.arange(len(poor))[::-1] / (MEMORY * max(self.settling, 40))
         rows = np.arange(len(poor))
-        since = rows - np.maximum.accumulate(np.where(self.quality[first:] == Quality.EXCITED, rows, 0))
+        since = rows - np.maximum.accumulate(
+            np.where(self.quality[first:] == Quality.EXCITED, rows, 0)
+        )
         stirred = np.where(since <= AFTERMATH * self.settling, 1.0, CALM_WEIGHT)
         weights = np.where(restarts, 0.0, stirred * np.exp(-age))
         return Data(
@@ -176,7 +194,9 @@ def _forecast_errors(run: Pass, data: Data, ahead: int) -> Matrix:
     starts = starts[breaks[starts + ahead] == breaks[starts - 1]]
     errors = np.zeros((len(starts), ahead, space.y.size))
     forecast = make_forecast(space, ahead)
-    forecast_errors(forecast, space, run.estimates[starts], data.signals, data.first + starts, errors)
+    forecast_errors(
+        forecast, space, run.estimates[starts], data.signals, data.first + starts, errors
+    )
     return np.sqrt(np.mean(errors**2, axis=0)) if len(starts) else errors[:, 0]
 
 

@@ -19,7 +19,14 @@ from kernloop.control.learning.estimation import (
 )
 from kernloop.control.learning.innovations import Pass
 from kernloop.control.learning.plausibility import is_plausible
-from kernloop.control.learning.proposals import ENTRY_PRICE, MAX_ORDER, MAX_TAPS, Entry, entries_of, model_of
+from kernloop.control.learning.proposals import (
+    ENTRY_PRICE,
+    MAX_ORDER,
+    MAX_TAPS,
+    Entry,
+    entries_of,
+    model_of,
+)
 from kernloop.control.state_space import input_reach
 from kernloop.models.kinds import GROW
 from kernloop.models.model import Kind, Model, with_theta
@@ -82,7 +89,11 @@ def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed:
 
     def plausible(fits: list[Fit]) -> list[Fit]:
         rows = run.x[learned]
-        return [f for f in fits if is_plausible(f.model, rows[:, term_positions(f.model, model)], data.settling)]
+        return [
+            f
+            for f in fits
+            if is_plausible(f.model, rows[:, term_positions(f.model, model)], data.settling)
+        ]
 
     fits = []
     for error, candidate, step in sorted(candidates, key=lambda scored: scored[0]):
@@ -190,5 +201,3 @@ def _cross_validated(
 
 def _stepped(fit: Fit, step: Vector) -> Fit:
     return replace(fit, model=with_theta(fit.model, fit.model.theta + step))
-
-
