@@ -1,8 +1,10 @@
 """`kernloop identify`: from a plant's log to a model file."""
 
 import argparse
-import csv
+import contextlib
+import json
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +26,6 @@ def add_parser(subparsers: Any) -> None:
         parser.add_argument(
             f"--{role}",
             required=True,
-            type=_columns,
             metavar="A,B",
             help="names or 1-based numbers",
         )
@@ -46,32 +47,32 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def _columns(text: str) -> list[str]:
-    """Split like a CSV row, so that a name with a comma can be quoted."""
-    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
-
-
-def run(arguments: argparse.Namespace) -> int:
-    model_path, plot_path = _targets(arguments)
-
-    import json
-
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that takes the share done and the stage, and shows them on stderr."""
     from tqdm import tqdm
 
-    from kernloop.identification.identify import identify
-
-    with tqdm(
-        total=100, leave=False, bar_format="{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
-    ) as bar:
+    layout = "{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
+    with tqdm(total=100, leave=False, bar_format=layout) as bar:
 
         def progress(done: float, stage: str) -> None:
             bar.n = round(100 * done)
             bar.set_description_str(stage)
 
+        yield progress
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_path, plot_path = _targets(arguments)
+
+    from kernloop.identification.identify import identify
+    from kernloop.identification.report import split_columns
+
+    with progress_bar() as progress:
         result = identify(
             arguments.log,
-            arguments.inputs,
-            arguments.outputs,
+            split_columns(arguments.inputs),
+            split_columns(arguments.outputs),
             sample_time=arguments.sample_time,
             kind=arguments.model,
             test=arguments.test,

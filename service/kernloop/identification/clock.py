@@ -46,7 +46,7 @@ def find_clock(columns: list[Column], first: Column) -> tuple[Column, Clock] | N
                 raise
             continue
         steps = np.diff(clock.times[np.isfinite(clock.times)])
-        if steps.size < 2 or not steps.any():
+        if steps.size < 2 or not (steps.any() or words in ("time", "timestamp")):
             continue
         if _holds_moments(column.cells) or words in ("time", "timestamp"):
             found.append((2, np.count_nonzero(steps), column, clock))
@@ -141,9 +141,15 @@ def _read_moments(cells: pd.Series, name: str) -> Vector:
 def _layouts(example: str) -> list[str]:
     if re.match(r"\d{4}-\d\d-\d\d(?!.*[AP]M)", example):
         return ["ISO8601"]
+    short_year = re.match(r"\d\d?[-/.]\d\d?[-/.](?=\d\d\s)", example)  # which pandas cannot guess
+    if short_year:
+        example = f"{short_year[0]}20{example[short_year.end() :]}"
     with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order is possible
         guesses = {guess_datetime_format(example, dayfirst=first) for first in (False, True)}
-    return sorted(guess for guess in guesses if guess) or ["mixed"]
+    layouts = sorted(
+        guess.replace("%Y", "%y" if short_year else "%Y") for guess in guesses if guess
+    )
+    return layouts or ["mixed"]
 
 
 def _seconds(moments: pd.Series) -> Vector:

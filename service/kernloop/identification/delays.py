@@ -26,6 +26,9 @@ class Structure(NamedTuple):
     taps: int
     delays: tuple[int, ...]
 
+    def delayed(self, index: int, delay: int) -> "Structure":
+        return self._replace(delays=(*self.delays[:index], delay, *self.delays[index + 1 :]))
+
     def blank(self) -> Model:
         terms = [(0, lag) for lag in range(self.order)]
         for signal, delay in enumerate(self.delays, 1):

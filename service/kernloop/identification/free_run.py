@@ -4,46 +4,65 @@
     S(k+1) = df/dtheta + sum over the output terms t of df/dx_t S(k - lag_t)
 
 S is the derivative of y with respect to theta and to the initial state, which is y's first rows.
+An output may overflow, as a tank does at its brim: the excess is taken off all of its past values,
+which holds the level and keeps the rate of inflow.
 """
 
 from kernloop.compiled import kernel
-from kernloop.linalg import add_scaled
+from kernloop.linalg import add_scaled, clip, copy
 from kernloop.models.model import Model, gradient, predict
-from kernloop.state import Cube, Matrix, Vector
+from kernloop.state import Cube, Matrix
 
 DIVERGED = 1e30
 
 
 @kernel
 def free_run(
-    model: Model, u: Matrix, start: int, depth: int, y: Matrix, s: Cube, x: Vector, d_x: Matrix
+    model: Model, u: Matrix, start: int, brim: Matrix, y: Matrix, s: Cube, past: Cube, work: Matrix
 ) -> int:
     """Fills y (rows, outputs) after its first `depth` rows, and returns how many rows are valid.
 
-    y[0] stands at u[start]; inputs before u[0] are taken to equal it. Unless s is empty, also fills
-    s (rows, outputs, at least parameters + depth * outputs). x and d_x are workspace.
+    y[0] stands at u[start]; inputs before u[0] are taken to equal it. brim is (outputs, 2).
+    Unless s is empty, also fills s (rows, outputs, at least parameters + depth * outputs).
+    Workspace: past (depth, outputs, 1 + the columns of s) holds y and S of the last rows, each at
+    its row modulo depth; work (1 + outputs, terms) holds x and df/dx.
     """
-    outputs = y.shape[1]
-    for k in range(min(depth, s.shape[0])):
-        s[k].fill(0.0)
-        for i in range(outputs):
-            s[k, i, model.theta.size + k * outputs + i] = 1.0
-    for k in range(depth - 1, y.shape[0] - 1):
-        for t in range(x.size):
-            signal, row = model.signal[t], k - model.lag[t]
-            x[t] = y[row, signal] if signal < outputs else u[max(start + row, 0), signal - outputs]
-        predict(model, x, y[k + 1], d_x)
-        for i in range(outputs):
-            if not abs(y[k + 1, i]) < DIVERGED:
-                return k + 1
-        if s.shape[0] == 0:
-            continue
-        gradient(model, x, s[k + 1])
-        for t in range(x.size):
-            if model.signal[t] < outputs:
-                for i in range(outputs):
+    depth, outputs = past.shape[0], y.shape[1]
+    x, d_x = work[0], work[1:]
+    for k in range(y.shape[0]):
+        newest = (k - 1) % depth
+        if k >= depth:
+            for t in range(x.size):
+                signal, lag = model.signal[t], model.lag[t]
+                if signal < outputs:
+                    x[t] = past[newest - lag, signal, 0]
+                else:
+                    x[t] = u[max(start + k - 1 - lag, 0), signal - outputs]
+            predict(model, x, y[k], d_x)
+        if s.shape[0] and k < depth:
+            s[k].fill(0.0)
+            for i in range(outputs):
+                s[k, i, model.theta.size + k * outputs + i] = 1.0
+        elif s.shape[0]:
+            gradient(model, x, s[k])
+            for t in range(x.size):
+                for i in range(outputs if model.signal[t] < outputs else 0):
                     if d_x[i, t] != 0.0:
-                        add_scaled(d_x[i, t], s[k - model.lag[t], model.signal[t]], s[k + 1, i])
+                        add_scaled(
+                            d_x[i, t], past[newest - model.lag[t], model.signal[t], 1:], s[k, i]
+                        )
+        for i in range(outputs):
+            if not abs(y[k, i]) < DIVERGED:
+                return k
+            latest = past[k % depth, i]
+            latest[0] = y[k, i]
+            if s.shape[0]:
+                copy(s[k, i], latest[1:])
+            excess = y[k, i] - clip(y[k, i], brim[i, 0], brim[i, 1])
+            for row in range(depth if excess and k >= depth else 0):
+                past[row, i, 0] -= excess
+                if s.shape[0]:
+                    add_scaled(-1.0, s[k, i], past[row, i, 1:])
     return y.shape[0]
 
 

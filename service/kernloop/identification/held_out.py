@@ -8,14 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import correlate
 
-from kernloop.identification.simulation_error import Fit, Window, run
-from kernloop.models.model import Model
+from kernloop.identification.report import STATE_ROWS
+from kernloop.identification.simulation_error import Fit, Window, run, squared_error, state_from
+from kernloop.models.model import Kind, Model
 from kernloop.state import Vector
 
 FOLDS = 4
-BLOCKS = 32
-SETTLING_ROWS = 50  # never held out: they set a window's state
+FEWEST_INDEPENDENT = 15.0
+NETWORK_PARAMETERS = 8  # about what a ridge leaves free in a network of one input
+LEAST_HANDICAP = 0.005
+NEGLIGIBLE = 1e-6  # of the output's standard deviation: smaller errors count as equal
 
 
 class Fold(NamedTuple):
@@ -26,22 +30,27 @@ class Fold(NamedTuple):
 class Scored(NamedTuple):
     error: float  # RMS, weighted
     fits: list[Fit]  # one for each fold
+    restarted: float = 0.0  # the error of runs whose state is set by a few readings only
+
+    @property
+    def worse(self) -> float:
+        return max(self.error, self.restarted)
 
     @property
     def model(self) -> Model:
         return self.fits[0].model
 
 
-def make_folds(windows: Sequence[Window], count: int) -> list[Fold]:
+def make_folds(windows: Sequence[Window], count: int, blocks: int) -> list[Fold]:
     """Each fold holds out every fourth block."""
     candidates = [window.weight.max(axis=1) > 0 for window in windows]
     for rows in candidates:
-        rows[: min(SETTLING_ROWS, len(rows) // 8)] = False
+        rows[: min(STATE_ROWS, len(rows) // 8)] = False
     joined = np.concatenate(candidates)
-    block = (np.cumsum(joined) - 1) * BLOCKS // max(joined.sum(), 1)
+    block = (np.cumsum(joined) - 1) * blocks // max(joined.sum(), 1)
     ends = np.cumsum([len(rows) for rows in candidates])[:-1]
     folds = []
-    for fold in (2, 0, 3, 1)[:count]:
+    for fold in (3, 1, 2, 0)[:count]:
         masks = np.split((joined & (block % FOLDS == fold))[:, None], ends)
         pairs = list(zip(windows, masks, strict=True))
         training = [window._replace(weight=window.weight * ~mask) for window, mask in pairs]
@@ -53,7 +62,20 @@ def make_folds(windows: Sequence[Window], count: int) -> list[Fold]:
 def score(folds: Sequence[Fold], train: Callable[[int, list[Window]], Fit]) -> Scored:
     """train takes a fold's number and its training windows."""
     fits = [train(number, fold.training) for number, fold in enumerate(folds)]
-    return Scored(float(np.sqrt(np.mean(errors_by_output(fits, folds) ** 2))), fits)
+    error = float(np.sqrt(np.mean(errors_by_output(fits, folds) ** 2)))
+    return Scored(error, fits, restarted_error(fits[0].model, folds[0].training[0]))
+
+
+def restarted_error(model: Model, window: Window) -> float:
+    """Shows up a model that fits only from a state which no short look at the plant could find."""
+    squares, readings = 0.0, 0
+    read = np.flatnonzero(window.weight.max(axis=1))
+    for start in read[[0, len(read) // 2]] if len(read) > 4 * STATE_ROWS else []:
+        rest = window.after(start)
+        first = rest.first(STATE_ROWS)._replace(weight=np.ones((STATE_ROWS, model.outputs)))
+        squares += squared_error(state_from(model, first), [rest])
+        readings += int(np.count_nonzero(rest.weight))
+    return float(np.sqrt(squares / max(readings, 1)))
 
 
 def errors_by_output(fits: Sequence[Fit], folds: Sequence[Fold]) -> Vector:
@@ -61,14 +83,32 @@ def errors_by_output(fits: Sequence[Fit], folds: Sequence[Fold]) -> Vector:
     squares, readings = np.zeros((2, fits[0].model.outputs))
     for fit, fold in zip(fits, folds, strict=True):
         for window, state in zip(fold.held_out, fit.states, strict=True):
-            y = np.clip(run(fit.model, window, state), *window.limits.T)
+            y = np.clip(run(fit.model, window, state), *window.limits.bounds.T)
             squares += ((window.weight * (y - window.measured)) ** 2).sum(axis=0)
             readings += np.count_nonzero(window.weight, axis=0)
     return np.sqrt(np.where(np.isnan(squares), np.inf, squares) / np.maximum(readings, 1))
 
 
-def effort(model: Model, rows: int) -> float:
-    """Roughly the seconds of one iteration. Counted rather than timed, so that a fit repeats."""
-    columns = model.theta.size + 10
-    per_row = 100 + 4 * model.projection.size + model.outputs * columns * (8 + 0.05 * columns)
-    return 1e-9 * rows * per_row + 2e-4
+def independent_readings(fit: Fit, windows: Sequence[Window]) -> float:
+    """How many independent errors one output's run is worth: slow errors count as few."""
+    pairs = zip(windows, fit.states, strict=True)
+    errors = np.concatenate([(run(fit.model, w, state) - w.measured)[:, 0] for w, state in pairs])
+    errors = np.nan_to_num(errors)
+    covariance = correlate(errors, errors, method="fft")[len(errors) - 1 :]
+    first_negative = int(np.argmax(np.append(covariance, 0) <= 0))
+    memory = 2 * covariance[:first_negative].sum() / (covariance[0] or 1) - 1
+    return max(len(errors) / max(memory, 1), FEWEST_INDEPENDENT)
+
+
+def handicapped(scored: Scored, independent: float, strictness: float = 1.0) -> float:
+    """The error, raised for each parameter as by Akaike's criterion.
+
+    Held-out blocks share slow disturbances with their neighbours, so a flexible model can gain on
+    them without being any truer. The fewer the independent errors, the more it has to gain.
+    """
+    model = scored.model
+    network = NETWORK_PARAMETERS * model.shift.size**0.25 if model.kind != Kind.LINEAR else 0
+    parameters = model.row.size / model.outputs + network
+    return (scored.worse + NEGLIGIBLE) * np.exp(
+        parameters * (strictness / independent + LEAST_HANDICAP)
+    )

@@ -14,7 +14,7 @@ from kernloop.identification.plant_model import PlantModel
 from kernloop.identification.record import Record
 from kernloop.identification.report import STATE_ROWS, Centre, Comparison, Report
 from kernloop.identification.search import Progress
-from kernloop.identification.simulation_error import regressors
+from kernloop.identification.simulation_error import Limits, regressors
 from kernloop.models.model import Model
 from kernloop.models.rbf import rank_centres
 from kernloop.state import Matrix, Vector
@@ -163,7 +163,7 @@ def _report(fitted: PlantModel, runs: list[Run]) -> Report:
 
 def _centres(model: Model, record: Record) -> list[Centre]:
     segment = max(record.segments(), key=lambda segment: segment.stop - segment.start)
-    window = record.window(segment, 0, segment.stop - segment.start, np.zeros((0, 2)))
+    window = record.window(segment, 0, segment.stop - segment.start, Limits.none(model.outputs))
     x = regressors(model, window, window.measured)
     chosen, shares = rank_centres(model, x[:: len(x) // RANKING_ROWS + 1])
     positions = model.gaussians.centres.T

@@ -1,84 +1,100 @@
 """The linear models worth adding a network to: one search for each output, then joined."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
 import numpy as np
 
+from kernloop.identification.budget import Budget
 from kernloop.identification.delays import Structure, likely_delays
-from kernloop.identification.held_out import Fold, Scored, make_folds, score
-from kernloop.identification.orders import WORTHWHILE, OrderSearch
+from kernloop.identification.held_out import Scored, handicapped, make_folds, score
+from kernloop.identification.orders import OrderSearch
 from kernloop.identification.record import Record
-from kernloop.identification.simulation_error import Window, at_rest, minimise
+from kernloop.identification.simulation_error import Limits, Window, at_rest
 from kernloop.models.model import Model, linear_model
-from kernloop.state import Matrix, Vector
 
 FIT_READINGS = 20_000  # from a longer record, windows that hold this many are fitted
-LEAD_SHARE = 0.7  # under feedback u(k) echoes y(k)'s noise, so reading it must pay off clearly
 LEAST_ERROR = 0.02  # an output that is easier than this gets no extra weight
+MOST_COUPLED_STATES = 12
+LINEAR_BLOCKS = 8
+FINE_BLOCKS = 32
 
 
-class LinearParts(NamedTuple):
-    lead: bool
-    lead_in: int
-    windows: list[Window]
-    folds: list[Fold]
-    weight: Vector  # of each output, so that a noisy one does not drown the rest
-    candidates: list[Scored]  # the best first
+class LinearParts:
+    """The candidates, best first, and the windows and folds on which every model is scored."""
 
+    def __init__(self, record: Record, limits: Limits, budget: Budget) -> None:
+        self.record, self.limits = record, limits
+        outputs = record.y.shape[1]
+        rows = FIT_READINGS // outputs
+        self.weight = np.ones(
+            outputs
+        )  # of each output, so that a noisy one does not drown the rest
+        self.lead_in = 0
+        uncut = self.cut(rows)
+        count = int(np.clip(rows // sum(len(window.measured) for window in uncut), 1, 4))
 
-def find_linear_parts(
-    record: Record, limits: Matrix, allowance: float, advance: Callable[[float], None]
-) -> LinearParts:
-    outputs = record.y.shape[1]
-    rows = FIT_READINGS // outputs
+        def search(i: int, lead_in: int, share: float) -> OrderSearch:
+            windows = [
+                _one_output(window, i) for window in record.windows(rows, lead_in, self.limits)
+            ]
+            return OrderSearch(make_folds(windows, count, LINEAR_BLOCKS), budget.part(share))
 
-    def folds_of(windows: Sequence[Window]) -> list[Fold]:
-        return make_folds(
-            windows, int(np.clip(rows // sum(len(w.measured) for w in windows), 1, 4))
+        delays = []
+        for i in range(outputs):
+            guesses = likely_delays([_one_output(window, i) for window in uncut])
+            delays.append(search(i, max(map(max, guesses)), 0.4 / outputs).likeliest(guesses))
+            guess = Structure(2, 3, delays[i])
+            # A record that starts at rest needs no lead-in, and its first rows are often its best.
+            whole, cut = (search(i, n, 0).scored(guess).error for n in (0, max(delays[i])))
+            self.lead_in = max(self.lead_in, max(delays[i]) if whole > 1.2 * cut else 0)
+        if np.isfinite(limits.bounds).any():
+            misfits = []
+            for overflow in (False, True):
+                self.limits = limits._replace(overflow=overflow)
+                misfits.append(
+                    sum(
+                        search(i, self.lead_in, 0).scored(Structure(2, 3, delays[i])).error
+                        for i in range(outputs)
+                    )
+                )
+            # In doubt the plant overflows: then no run can wander off where nothing is measured.
+            self.limits = limits._replace(overflow=misfits[0] > 0.9 * misfits[1])
+        searches, best = [], []
+        for i in range(outputs):
+            searches.append(search(i, self.lead_in, 0.7 / (outputs - i)))
+            best.append(searches[i].best(delays[i]))
+        errors = [searches[i].scored(best[i]).error for i in range(outputs)]
+        self.weight = 1 / np.clip(errors, LEAST_ERROR, 1)
+        self.independent = float(np.mean([search.independent for search in searches]))
+        self.windows = self.cut(rows)
+        self.folds = make_folds(self.windows, count, FINE_BLOCKS if count > 1 else LINEAR_BLOCKS)
+
+        self.candidates: list[Scored] = []
+        for choice in _alternatives(searches, best):
+            if len(self.candidates) >= 2 and budget.left < 0:
+                break
+            parts = [searches[i].scored(choice[i]).model for i in range(outputs)]
+            can_couple = outputs > 1 and sum(part.order for part in choice) <= MOST_COUPLED_STATES
+            joined = [_joined(parts, coupled) for coupled in (False, True)[: 1 + can_couple]]
+            scores = [self._assess(model, budget) for model in joined]
+            self.candidates.append(min(scores, key=self.handicapped))
+
+    def cut(self, rows: int) -> list[Window]:
+        windows = self.record.windows(rows, self.lead_in, self.limits)
+        return [window._replace(weight=window.weight * self.weight) for window in windows]
+
+    def handicapped(self, scored: Scored) -> float:
+        return handicapped(scored, self.independent)
+
+    def _assess(self, model: Model, budget: Budget) -> Scored:
+        training = self.folds[0].training
+        first = budget.minimise(at_rest(model, training), training, 10)
+        return score(
+            self.folds, lambda n, windows: budget.minimise(first, windows, 5) if n else first
         )
-
-    def search(record: Record, lead_in: int, i: int) -> OrderSearch:
-        windows = [_one_output(window, i) for window in record.windows(rows, lead_in, limits)]
-        return OrderSearch(folds_of(windows), allowance / outputs)
-
-    def first_delays(i: int) -> tuple[int, ...]:
-        guesses = likely_delays([_one_output(w, i) for w in record.windows(rows, 0, limits)])
-        return search(record, max(map(max, guesses)), i).likeliest(guesses)
-
-    delays = [first_delays(i) for i in range(outputs)]
-    lead_in = max(map(max, delays))
-    searches, structures = [], []
-    for i in range(outputs):
-        searches.append(search(record, lead_in, i))
-        structures.append(searches[i].best(delays[i]))
-        advance((i + 1) / outputs)
-
-    lead = False
-    if any(0 in structure.delays for structure in structures):
-        led = [search(record.led(), lead_in, i) for i in range(outputs)]
-        wider = [structure._replace(taps=structure.taps + 1) for structure in structures]
-        ratios = [led[i].error(wider[i]) / searches[i].error(structures[i]) for i in range(outputs)]
-        if lead := bool(np.mean(ratios) < LEAD_SHARE):
-            record, searches = record.led(), led
-            structures = [led[i].best(delays[i]) for i in range(outputs)]
-
-    errors = [s.error(structure) for s, structure in zip(searches, structures, strict=True)]
-    weight = 1 / np.clip(errors, LEAST_ERROR, 1)
-    windows = [w._replace(weight=w.weight * weight) for w in record.windows(rows, lead_in, limits)]
-    folds = folds_of(windows)
-    models = []
-    for choice in _alternatives(searches, structures):
-        parts = [s.scored(structure).model for s, structure in zip(searches, choice, strict=True)]
-        models.append(_joined(parts, coupled=False))
-        if outputs > 1 and max(part.lag[part.signal == 0].size for part in parts) * outputs <= 12:
-            models.append(_joined(parts, coupled=True))
-    return LinearParts(lead, lead_in, windows, folds, weight, _ranked(models, folds))
 
 
 def _one_output(window: Window, i: int) -> Window:
     keep = {name: getattr(window, name)[:, [i]].copy() for name in ("measured", "weight")}
-    return window._replace(**keep, limits=window.limits[[i]])
+    return window._replace(**keep, limits=window.limits._replace(bounds=window.limits.bounds[[i]]))
 
 
 def _alternatives(
@@ -112,12 +128,3 @@ def _joined(parts: list[Model], coupled: bool) -> Model:
     return linear_model(
         terms, matrix, np.array([part.theta[-1] for part in parts]), parts[0].inputs
     )
-
-
-def _ranked(models: list[Model], folds: list[Fold]) -> list[Scored]:
-    def assess(model: Model) -> Scored:
-        first = minimise(at_rest(model, folds[0].training), folds[0].training, 8)
-        return score(folds, lambda n, windows: minimise(first, windows, 4) if n else first)
-
-    first, *others = map(assess, models)
-    return sorted([first, *others], key=lambda s: s.error * (WORTHWHILE if s is first else 1))

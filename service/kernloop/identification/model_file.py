@@ -65,6 +65,7 @@ class Sampling(Settings):
     saturation: list[tuple[Value | None, Value | None]] = Field(
         default=[], max_length=MAX_CHANNELS, description="Each output's lowest and highest reading."
     )
+    overflow: bool = Field(default=False, description="The plant stops there, not just a sensor.")
 
 
 class ModelFile(Settings):

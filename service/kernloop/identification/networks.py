@@ -5,21 +5,24 @@ worse half drops out and the ridge is relaxed, until that stops helping on the h
 """
 
 from collections.abc import Iterator
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import default_rng
 
 from kernloop.config import KindName, ModelSettings
-from kernloop.identification.held_out import Scored, effort, score
+from kernloop.identification.budget import Budget, effort
+from kernloop.identification.held_out import Scored, score
 from kernloop.identification.linear_parts import LinearParts
+from kernloop.identification.one_step import one_step_fit, readings
 from kernloop.identification.simulation_error import (
     Fit,
     Window,
     at_rest,
     depth_of,
-    minimise,
-    regressors,
     simulated_regressors,
+    squared_error,
 )
 from kernloop.models.kinds import GROW
 from kernloop.models.model import Model, rescaled, with_theta
@@ -42,10 +45,6 @@ class Trial(NamedTuple):
     scored: Scored
     ridge: float
 
-    @property
-    def error(self) -> float:
-        return self.scored.error
-
 
 class Race:
     def __init__(self, kind: KindName, parts: LinearParts, offset: Vector, scale: Vector) -> None:
@@ -56,73 +55,94 @@ class Race:
         self.history: list[Trial] = []
         self.idle_rounds = 0
 
-    @property
-    def best(self) -> Trial:
-        return min(self.history, key=lambda trial: trial.error)
+    def ranked(self) -> list[Trial]:
+        return sorted(self.history, key=self._error)
 
-    def start(self, bases: list[int], allowance: float) -> None:
-        """Enter as many candidates as the allowance of effort covers, and at least one."""
-        for trial in self._candidates(bases):
-            iterations = min(int(allowance / self._effort(trial)), FIRST_ITERATIONS)
+    def start(self, bases: list[int], budget: Budget) -> None:
+        """Enter as many candidates as the budget covers, and at least one."""
+        for trial in self._candidates(bases, budget):
+            iterations = min(int(budget.left / self._effort(trial)), FIRST_ITERATIONS)
             if iterations == FIRST_ITERATIONS or not self.runners:
-                self.runners.append(self._train(trial, max(iterations, 2)))
-                allowance -= iterations * self._effort(trial)
+                trial = self._with_head_start(trial, budget)
+                self.runners.append(self._train(trial, max(iterations, 2), budget))
 
-    def go_on(self, allowance: float) -> None:
+    def go_on(self, budget: Budget) -> None:
         while self.runners and self.idle_rounds < 2:
-            self.runners.sort(key=lambda trial: trial.error)
-            kept = self.runners[: -(-len(self.runners) // 2)]
-            cost = sum(map(self._effort, kept))
-            iterations = min(int(allowance / cost / min(len(kept), 2)), ROUND_ITERATIONS)
+            kept = sorted(self.runners, key=self._error)[: -(-len(self.runners) // 2)]
+            while len(kept) > 1 and sum(map(self._effort, kept)) * ROUND_ITERATIONS > budget.left:
+                kept.pop()
+            iterations = min(int(budget.left / sum(map(self._effort, kept))), ROUND_ITERATIONS)
             if iterations < 3:
                 return
-            allowance -= iterations * cost
-            before = min(trial.error for trial in kept)
             relaxed = [trial._replace(ridge=trial.ridge / RELAXATION) for trial in kept]
-            self.runners = [self._train(trial, iterations) for trial in relaxed]
-            gained = min(trial.error for trial in self.runners) < 0.99 * before
+            self.runners = [self._train(trial, iterations, budget) for trial in relaxed]
+            gained = min(map(self._error, self.runners)) < 0.99 * self._error(kept[0])
             self.idle_rounds = 0 if gained else self.idle_rounds + 1
 
-    def _effort(self, trial: Trial) -> float:
-        return len(self.parts.folds) * effort(trial.scored.model, self.rows)
+    def _with_head_start(self, trial: Trial, budget: Budget) -> Trial:
+        """With little noise, a one-step fit leaps over the local minima of the free-run error."""
+        fits = []
+        for fit, fold in zip(trial.scored.fits, self.parts.folds, strict=True):
+            leap = at_rest(one_step_fit(fit.model, fold.training), fold.training)
+            budget.spend(2 * effort(fit.model, fold.training))
+            if not squared_error(leap, fold.training) < squared_error(fit, fold.training):
+                return trial
+            fits.append(leap)
+        return trial._replace(scored=Scored(np.inf, fits), ridge=trial.ridge / RELAXATION**2)
 
-    def _train(self, trial: Trial, iterations: int) -> Trial:
+    def _error(self, trial: Trial) -> float:
+        return self.parts.handicapped(trial.scored)
+
+    def _effort(self, trial: Trial) -> float:
+        return len(self.parts.folds) * effort(trial.scored.model, self.parts.windows)
+
+    def _train(self, trial: Trial, iterations: int, budget: Budget) -> Trial:
         def train(n: int, windows: list[Window]) -> Fit:
-            start = trial.scored.fits[n]
-            return minimise(start, windows, iterations, trial.ridge, trial.origins[n].theta)
+            start, origin = trial.scored.fits[n], trial.origins[n].theta
+            return budget.minimise(start, windows, iterations, trial.ridge, origin)
 
         self.history.append(trial._replace(scored=score(self.parts.folds, train)))
         return self.history[-1]
 
-    def _candidates(self, bases: list[int]) -> Iterator[Trial]:
+    def _candidates(self, bases: list[int], budget: Budget) -> Iterator[Trial]:
         """Each base's fullest network comes before any base's second."""
         if self.kind == "rational":
             yield from self._bare_ratio()
-        grown = [list(self._grown(base))[::-1] for base in bases]
-        for rank in range(max(map(len, grown))):
-            yield from (trials[rank] for trials in grown if rank < len(trials))
+        for trials in zip_longest(*map(self._grown, bases)):
+            yield from filter(None, trials)
+            if budget.left < 0 and self.runners:
+                return
 
     def _grown(self, base: int) -> Iterator[Trial]:
         starts, windows = self.parts.candidates[base].fits, self.parts.windows
         linear = starts[0].model
         x = simulated_regressors(starts[0], windows)
-        y = np.vstack([window.measured[depth_of(linear) :] for window in windows])
         if not np.isfinite(x).all():
             return
-        settings = ModelSettings(kind=self.kind, hidden=int(np.clip(self.rows**0.5 / 6, 4, 16)))
+        matrix = np.zeros((linear.outputs, x.shape[1]))
+        matrix[linear.row, linear.column] = linear.theta[: linear.row.size]
+        errors = np.vstack([w.measured[depth_of(linear) :] for w in windows]) - x @ matrix.T
+        # How hard the inputs push an output in one sample is the natural size of its network's.
+        gain = ((x * (linear.signal >= linear.outputs)) @ matrix.T).std(axis=0) + 1e-12
+        settings = ModelSettings(kind=self.kind, hidden=int(np.clip(self.rows**0.5 / 8, 4, 16)))
         # Only an mlp starts at random, so only there does each fold get its own start.
         seeds = range(len(starts) if self.kind == "mlp" else 1)
-        grown = [GROW[self.kind](linear, x, y, settings, np.random.default_rng(s)) for s in seeds]
-        gain = _drive(linear, x)
-        for networks in zip(*grown, strict=True):
+
+        def grow(seen: Matrix) -> list[tuple[Model, ...]]:
+            y = errors + seen @ matrix.T
+            grown = (GROW[self.kind](linear, seen, y, settings, default_rng(s)) for s in seeds)
+            return list(zip(*grown, strict=True))[::-1]
+
+        full = grow(x)
+        narrow = (networks for view in _narrow_views(linear, x) for networks in grow(view)[:1])
+        for networks in chain(full[:1], narrow, full[1:]):
             fits = []
             for n, start in enumerate(starts):
                 network = networks[n % len(networks)].replace(gain=gain)
                 theta = np.concatenate([start.model.theta, network.theta[linear.theta.size :]])
                 fits.append(Fit(with_theta(network, theta), start.states))
-            yield Trial(
-                base, [fit.model for fit in fits], Scored(np.inf, fits), FIRST_RIDGE / self.rows
-            )
+            origins = [fit.model for fit in fits]
+            yield Trial(base, origins, Scored(np.inf, fits), FIRST_RIDGE / self.rows)
 
     def _bare_ratio(self) -> Iterator[Trial]:
         """The paper's model: no linear part, and the few monomials that survive the knock-out."""
@@ -132,17 +152,12 @@ class Race:
             return
         base = max(small, key=sizes.__getitem__)
         linear, windows = self.parts.candidates[base].model, self.parts.folds[0].training
-        depth, outputs = depth_of(linear), linear.outputs
-        x = np.vstack([regressors(linear, window, window.measured) for window in windows])
-        y = np.vstack([window.measured[depth:] for window in windows])
-        read = np.flatnonzero(
-            np.concatenate([window.weight[depth:].all(axis=1) for window in windows])
-        )
-        rows = read[:: len(read) // KNOCK_OUT_ROWS + 1]
-        if len(rows) < 200:
+        x, y = readings(linear, windows, KNOCK_OUT_ROWS)
+        if len(x) < 200:
             return
-        z = x[rows] * self.scale[linear.signal] + self.offset[linear.signal]
-        y = y[rows] * self.scale[:outputs] + self.offset[:outputs]
+        outputs = linear.outputs
+        z = x * self.scale[linear.signal] + self.offset[linear.signal]
+        y = y * self.scale[:outputs] + self.offset[:outputs]
         weights = detect_ratio(z, y, candidate_terms(z, outputs))
         lags = np.column_stack([linear.signal, linear.lag])
         model = rescaled(
@@ -152,9 +167,16 @@ class Race:
         yield Trial(base, [model] * len(fits), Scored(np.inf, fits), 0.0)
 
 
-def _drive(linear: Model, x: Matrix) -> Vector:
-    """How hard the inputs push each output in a sample: the natural size of a network's output."""
-    matrix = np.zeros((linear.outputs, x.shape[1]))
-    matrix[linear.row, linear.column] = linear.theta[: linear.row.size]
-    matrix[:, linear.signal < linear.outputs] = 0
-    return (x @ matrix.T).std(axis=0) + 1e-12
+def _narrow_views(linear: Model, x: Matrix) -> Iterator[Matrix]:
+    """x with all but one cause of nonlinearity held still, since a network skips what never moves.
+
+    They are the outputs (a spring), their rates (friction) and the inputs (a valve).
+    """
+    is_output = linear.signal < linear.outputs
+    newest = np.searchsorted(linear.signal, linear.signal)
+    if (newest != np.arange(len(newest)))[~is_output].any():
+        yield np.where(is_output, x, x[:, newest])
+    yield x * is_output
+    if depth_of(linear) > 1:
+        yield (x - x[:, newest]) * is_output
+    yield x * ~is_output

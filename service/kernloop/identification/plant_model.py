@@ -6,14 +6,15 @@ from typing import Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from kernloop.config import KindName, Signal
-from kernloop.identification.free_run import one_step
 from kernloop.identification.model_file import ModelFile
+from kernloop.identification.one_step import predictions
 from kernloop.identification.record import SHORTEST_SEGMENT, Record
 from kernloop.identification.report import STATE_ROWS
-from kernloop.identification.search import Finalist, Progress, search
-from kernloop.identification.simulation_error import at_rest, depth_of, minimise, regressors, run
+from kernloop.identification.search import Finalist, Progress, Search
+from kernloop.identification.simulation_error import Limits, depth_of, regressors, run, state_from
 from kernloop.models.model import rescaled
 from kernloop.models.rational_equation import equation
 from kernloop.state import Matrix
@@ -37,7 +38,8 @@ class PlantModel:
         self._scale = np.array([signal.span / 2 for signal in signals])
         self._model = rescaled(file.to_model(), self._offset, self._scale)
         limits = np.array(file.sampling.saturation or [(None, None)] * len(file.outputs), float)
-        self._limits = np.where(np.isnan(limits), [-np.inf, np.inf], limits)
+        bounds = np.where(np.isnan(limits), [-np.inf, np.inf], limits)
+        self._limits = Limits(bounds, file.sampling.overflow)
 
     @classmethod
     def fit(
@@ -54,14 +56,18 @@ class PlantModel:
         signals = _checked_signals(record, names)
         if kind not in (None, *get_args(KindName)):
             raise ValueError(f"the kind of model is one of {', '.join(get_args(KindName))}")
-        sampling, comparison, choices = search(record, kind, progress)
-        period = sample_time and sample_time * sampling.stride
-        progress(0.95, "checking the free run")
-        for choice in islice(choices, MOST_REFITS):
-            fitted = cls(ModelFile.of(choice.model, signals, period, names is not None, sampling))
-            if fitted._stays_near(record):
-                fitted.comparison = [choice, *(c for c in comparison if c.kind != choice.kind)]
-                return fitted
+        # One thread, so that sums do not depend on the cores. Trials that overflow simply lose.
+        with threadpool_limits(1), np.errstate(all="ignore"):
+            search = Search(record, kind, progress)
+            sampling, named = search.sampling, names is not None
+            period = sample_time and sample_time * sampling.stride
+            progress(0.95, "final fit")
+            for choice in islice(search.choices(), MOST_REFITS):
+                fitted = cls(ModelFile.of(choice.model, signals, period, named, sampling))
+                if fitted._stays_near(record):
+                    others = [best for best in search.comparison() if best.kind != choice.kind]
+                    fitted.comparison = [choice, *others]
+                    return fitted
         raise ValueError(
             f"every {kind or 'kind of'} model diverged on this record: the plant may be unstable, "
             "or an input that drives it may be missing"
@@ -74,8 +80,7 @@ class PlantModel:
         for segment in record.segments(depth + 1):
             window = record.window(segment, 0, segment.stop - segment.start, self._limits)
             x = regressors(self._model, window, record.y[segment])
-            workspace = np.empty((self._model.outputs, x.shape[1]))
-            one_step(self._model, x, predicted[segment][depth:], workspace)
+            predicted[segment][depth:] = predictions(self._model, x)
         return self._as_rows(predicted, len(np.asarray(u)))
 
     def simulate(self, u: ArrayLike, y: ArrayLike, state_rows: int = STATE_ROWS) -> Matrix:
@@ -88,8 +93,7 @@ class PlantModel:
         for segment in record.segments(1):
             read[segment][:state_rows] = record.y[segment][:state_rows]
         record, model = self._sampled(Record(read, record.u)), self._model
-        outputs, depth = model.outputs, depth_of(model)
-        limits = (self._limits - self._offset[:outputs, None]) / self._scale[:outputs, None]
+        depth, limits = depth_of(model), self._limits.rescaled(self._offset, self._scale)
         simulated = np.full(record.y.shape, np.nan)
         for segment in record.segments(depth + 1):
             known = np.flatnonzero(np.isfinite(record.y[segment]).any(axis=1))[-1] + 1
@@ -98,9 +102,8 @@ class PlantModel:
                 min(model.lag.max() + 1 - depth, known // 2, segment.stop - segment.start - depth)
             )
             window = record.window(segment, start, segment.stop - segment.start, limits)
-            firsts = [window.first(max(known - start, depth + 1))]
-            state = minimise(at_rest(model, firsts), firsts, 10, free=slice(0)).states[0]
-            simulated[segment][start:] = run(model, window, state)
+            first = window.first(max(known - start, depth + 1))
+            simulated[segment][start:] = run(model, window, state_from(model, first).states[0])
             simulated[segment][:start] = record.window(segment, 0, known, limits).measured[:start]
         return self._as_rows(simulated, len(read))
 
@@ -121,10 +124,9 @@ class PlantModel:
             at = np.arange(rows) / stride
             y = np.column_stack([np.interp(at, np.arange(len(y)), column) for column in y.T])
         outputs = y.shape[1]
-        return np.clip(y * self._scale[:outputs] + self._offset[:outputs], *self._limits.T)
+        return np.clip(y * self._scale[:outputs] + self._offset[:outputs], *self._limits.bounds.T)
 
     def _stays_near(self, record: Record) -> bool:
-        """Whether the free run stays near its record."""
         simulated = self.simulate(record.u, record.y)
         whole = np.zeros(len(simulated), bool)
         stride = self.file.sampling.stride

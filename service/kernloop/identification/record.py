@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 
-from kernloop.identification.simulation_error import Window
+from kernloop.identification.simulation_error import Limits, Window
 from kernloop.state import Matrix, Vector
 
 SHORTEST_SEGMENT = 20
@@ -31,7 +31,7 @@ class Record(NamedTuple):
                 found.append(slice(int(first), int(stop)))
         return found
 
-    def window(self, segment: slice, start: int, stop: int, limits: Matrix) -> Window:
+    def window(self, segment: slice, start: int, stop: int, limits: Limits) -> Window:
         """Rows start to stop of a segment. Missing readings get a likely value and no weight."""
         measured = self.y[segment][start:stop].copy()
         read = np.isfinite(measured)
@@ -42,7 +42,7 @@ class Record(NamedTuple):
             )
         return Window(np.ascontiguousarray(self.u[segment]), start, measured, read * 1.0, limits)
 
-    def windows(self, rows: int, lead_in: int, limits: Matrix) -> list[Window]:
+    def windows(self, rows: int, lead_in: int, limits: Limits) -> list[Window]:
         """At most about `rows` rows to fit on, spread over the record, where its inputs move.
 
         A segment's first `lead_in` rows answer inputs from before it, so they are left out.

@@ -1,11 +1,23 @@
 """What `identify` tells its user. The API imports this module, so it loads nothing heavy."""
 
+import csv
+
 from pydantic import BaseModel, Field
 
 from kernloop.config import KindName
 
 MAX_LOG_BYTES = 512 * 2**20
 STATE_ROWS = 50  # of a test record: they set the model's state and are not scored
+
+
+def split_columns(text: str) -> list[str]:
+    """Split like a CSV row, so that a name with a comma can be quoted."""
+    return [
+        name.strip()
+        for name in next(
+            csv.reader([text.replace("\n", " ").replace("\r", " ")[:10_000]], skipinitialspace=True)
+        )
+    ]
 
 
 class Comparison(BaseModel):

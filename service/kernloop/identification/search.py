@@ -1,29 +1,40 @@
 """From a record to one model: the linear parts, a race for each kind of network, and the choice."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from kernloop.config import KindName
-from kernloop.identification.held_out import Scored, effort, errors_by_output
-from kernloop.identification.linear_parts import FIT_READINGS, LinearParts, find_linear_parts
+from kernloop.identification.budget import Budget
+from kernloop.identification.committee import imitate
+from kernloop.identification.final_fit import final_fit, mean_model
+from kernloop.identification.held_out import Scored, errors_by_output, restarted_error
+from kernloop.identification.linear_parts import FIT_READINGS, LinearParts
 from kernloop.identification.model_file import Sampling
 from kernloop.identification.networks import Race
-from kernloop.identification.orders import NEGLIGIBLE
 from kernloop.identification.record import Record, saturation
-from kernloop.identification.simulation_error import Fit, at_rest, minimise, squared_error
-from kernloop.models.model import Kind, Model, rescaled, with_theta
-from kernloop.models.perceptron import Perceptron
-from kernloop.state import Matrix, Vector
+from kernloop.identification.simulation_error import Fit, Limits, depth_of, regressors, run
+from kernloop.identification.upsets import error_after_upsets
+from kernloop.models.model import Kind, Model, rescaled
+from kernloop.state import Vector
 
 Progress = Callable[[float, str], None]  # the share that is done, and the present stage
 
 NETWORKS: tuple[KindName, ...] = ("mlp", "kpca", "rbf", "rational")
-SHORT_EFFORT, LONG_EFFORT = 9.0, 45.0  # in all, on 1,000 readings and on FIT_READINGS or more
-NONLINEAR_SHARE = 0.9  # a network has to cut the linear model's error to this share
-FINAL_READINGS = 100_000
+EFFORT_BY_ROWS = (1000, 10_000), (10.0, 55.0)
+RIVALRY, MOST_RIVALS = 1.5, 9  # a rival's error is at most this many times the winner's
+LEAD_SHARE = 0.75  # under feedback u(k) echoes y(k)'s noise, so reading it must pay off clearly
+
+
+class Entry(NamedTuple):
+    kind: KindName
+    scored: Scored
+    ridge: float
+
+    @property
+    def mean(self) -> Model:
+        return mean_model([fit.model for fit in self.scored.fits])
 
 
 class Finalist(NamedTuple):
@@ -32,124 +43,144 @@ class Finalist(NamedTuple):
     held_out_rmse: Vector
 
 
-class Outcome(NamedTuple):
-    sampling: Sampling
-    comparison: list[Finalist]  # the best of each kind, as it stood in the race
-    choices: Iterator[Finalist]  # best first, each refitted to all the data when it is asked for
+class Search:
+    """Works on signals with zero mean and unit variance."""
 
+    def __init__(self, record: Record, kind: KindName | None, progress: Progress) -> None:
+        self.kind, self.outputs = kind, record.y.shape[1]
+        limits = np.array([saturation(column) for column in record.y.T])
+        stride = record.widest_stride(FIT_READINGS // self.outputs)
+        record = record.thinned(stride)
+        self.offset = np.nanmean(np.hstack(record), axis=0)
+        self.scale = np.nanstd(np.hstack(record), axis=0) + 1e-300
+        record = record.rescaled(self.offset, self.scale)
+        scaled = Limits(limits).rescaled(self.offset, self.scale)
+        total = float(np.interp(len(record.y), *EFFORT_BY_ROWS))
+        self.budget = Budget(total)
 
-def search(record: Record, kind: KindName | None, progress: Progress) -> Outcome:
-    outputs = record.y.shape[1]
-    limits = np.array([saturation(column) for column in record.y.T])
-    stride = record.widest_stride(FIT_READINGS // outputs)
-    record = record.thinned(stride)
-    offset, scale = np.nanmean(np.hstack(record), axis=0), np.nanstd(np.hstack(record), axis=0)
-    record = record.rescaled(offset, scale)
-    scaled_limits = (limits - offset[:outputs, None]) / scale[:outputs, None]
-    total = float(np.interp(len(record.y), [1000, 10_000], [SHORT_EFFORT, LONG_EFFORT]))
+        def announce(stage: str) -> None:
+            progress(min(0.05 + 0.95 * (1 - self.budget.left / total), 0.95), stage)
 
-    with threadpool_limits(1):  # the matrices are small, and sums must not depend on the cores
-        parts = find_linear_parts(
-            record,
-            scaled_limits,
-            0.25 * total,
-            lambda done: progress(0.25 * done, "delays and orders"),
-        )
-        kinds = NETWORKS if kind is None else [name for name in NETWORKS if name == kind]
-        races = _run_races(
-            [Race(name, parts, offset, scale) for name in kinds], 0.65 * total, progress
-        )
-
-    def finalist(name: KindName, model: Model, scored: Scored) -> Finalist:
-        errors = errors_by_output(scored.fits, parts.folds) / parts.weight * scale[:outputs]
-        return Finalist(name, rescaled(model, -offset / scale, 1 / scale), errors)
-
-    def choices() -> Iterator[Finalist]:
-        entries: list[tuple[KindName, Scored, float]] = [
-            (race.kind, trial.scored, trial.ridge) for race in races for trial in race.history
-        ]
-        if kind in (None, "linear"):
-            entries += [("linear", scored, 0.0) for scored in parts.candidates]
-
-        def handicapped(entry: tuple[KindName, Scored, float]) -> float:
-            is_first = entry[1] is parts.candidates[0]
-            return (entry[1].error + NEGLIGIBLE) * (
-                NONLINEAR_SHARE if is_first else 1 - 0.05 * (entry[0] == "linear")
+        kinds = [name for name in NETWORKS if kind in (None, name)]
+        for lead in (False, True):
+            announce("delays and orders")
+            self.parts = LinearParts(
+                record.led() if lead else record, scaled, self.budget.part(0.2)
             )
+            self.races = [Race(name, self.parts, self.offset, self.scale) for name in kinds]
+            bases = list(range(len(self.parts.candidates)))
+            for race in self.races[:1]:
+                announce(race.kind)
+                race.start(bases, self.budget.part(0.2))
+                race.go_on(self.budget.part(0.12))
+            best = min(self._entries(), key=lambda entry: entry.scored.error)
+            if lead or not self._needs_lead(best.scored.fits[0]):
+                break
+        self._finish_races(announce)
+        bounds = np.where(np.isfinite(limits), limits, None).tolist()  # type: ignore[call-overload]
+        self.sampling = Sampling(
+            stride=stride, lead=lead, saturation=bounds, overflow=self.parts.limits.overflow
+        )
 
-        whole = record.led() if parts.lead else record
-        for name, scored, ridge in sorted(entries, key=handicapped):
-            if np.isfinite(scored.error):
-                with threadpool_limits(1):
-                    models = _refitted(scored, ridge, parts, whole, scaled_limits, 0.1 * total)
-                yield from (finalist(name, model, scored) for model in models)
+    def comparison(self) -> list[Finalist]:
+        """The best of each kind, as it stood in the race."""
+        best: dict[KindName, Entry] = {}
+        for entry in self._ranked():
+            best.setdefault(entry.kind, entry)
+        return [self._finalist(entry, entry.scored.model) for entry in best.values()]
 
-    best = [("linear", parts.candidates[0]), *((race.kind, race.best.scored) for race in races)]
-    bounds = [[value if np.isfinite(value) else None for value in pair] for pair in limits.tolist()]
-    sampling = Sampling.model_validate({"stride": stride, "lead": parts.lead, "saturation": bounds})
-    return Outcome(sampling, [finalist(name, s.model, s) for name, s in best], choices())
+    def choices(self) -> Iterator[Finalist]:
+        """Best first, each fitted to all the data. Those that do not recover come last."""
+        if (student := self._student()) and self._recovers(student[1]):
+            yield self._finalist(*student)
+        doubtful = []
+        spares = [Entry("linear", scored, 0.0) for scored in self.parts.candidates[1:]]
+        for entry in self._ranked() + spares:
+            scored = entry.scored
+            if self.kind not in (None, entry.kind) or not np.isfinite(scored.error):
+                continue
+            if not (self._recovers(entry.mean) or self._recovers(scored.model)):
+                doubtful.append(self._finalist(entry, scored.model))
+                continue
+            model = final_fit(scored, entry.ridge, self.parts, self.budget.part(0.8))
+            restarts_well = restarted_error(model, self.parts.windows[0]) < 2 * scored.worse
+            for option in [model] * restarts_well + [scored.model]:
+                if self._recovers(option):
+                    yield self._finalist(entry, option)
+        yield from doubtful
 
+    def _recovers(self, model: Model) -> bool:
+        """From upsets, about as well as the linear model does."""
+        window = max(self.parts.windows, key=lambda window: len(window.measured))
+        if model.kind == Kind.LINEAR:
+            return True
+        linear = error_after_upsets(self.parts.candidates[0].model, window)
+        return error_after_upsets(model, window) <= 1.5 * linear
 
-def _run_races(races: list[Race], allowance: float, progress: Progress) -> list[Race]:
-    """The first race tries every linear part, and the others take the two that served it best."""
-    bases = list(range(len(races[0].parts.candidates))) if races else []
-    for done, race in enumerate(races):
-        progress(0.25 + 0.5 * done / len(races), race.kind)
-        share = 0.7 * allowance * (2 if done == 0 else 1) / (len(races) + 1)
-        race.start(bases, 0.55 * share)
-        race.go_on(0.45 * share)
-        ranked = [trial.base for trial in sorted(race.history, key=lambda trial: trial.error)]
-        bases = list(dict.fromkeys(ranked + bases))[:2]
-    races = [race for race in races if race.history]
-    for done, race in enumerate(sorted(races, key=lambda race: race.best.error)[:2]):
-        progress(0.75 + 0.1 * done, f"refining {race.kind}")
-        race.go_on(allowance * (0.1 if done else 0.2))
-    return races
+    def _student(self) -> tuple[Entry, Model] | None:
+        """An mlp that imitates the best networks, if several are in the running."""
+        ranked = self._ranked()
+        ceiling = RIVALRY * self.parts.handicapped(ranked[0].scored)
+        rivals: dict[bytes, Entry] = {}  # the best round of each design
+        for entry in ranked:
+            if self.parts.handicapped(entry.scored) <= ceiling:
+                rivals.setdefault(
+                    entry.kind.encode() + entry.scored.model.projection.tobytes(), entry
+                )
+        if len(self.parts.folds) == 1 or ranked[0].kind == "linear" or len(rivals) < 3:
+            return None
+        members = [entry.mean for entry in rivals.values()][:MOST_RIVALS]
+        for entry in ranked:
+            reads_all = entry.scored.model.shift.size == entry.scored.model.lag.size
+            if entry.kind == "mlp" and reads_all and self._recovers(entry.mean):
+                model = imitate(
+                    entry.mean, members, ranked[0].scored.error, self.parts, self.budget
+                )
+                return model and (entry, model)
+        return None
 
+    def _finish_races(self, announce: Callable[[str], None]) -> None:
+        """The first race has tried every linear part. The others take the two that served best."""
+        ranked = [trial.base for race in self.races[:1] for trial in race.ranked()]
+        bases = list(dict.fromkeys([*ranked, 0]))[:2]
+        for waiting, race in zip(range(len(self.races) - 1, 0, -1), self.races[1:], strict=True):
+            announce(race.kind)
+            budget = self.budget.part(1 / (waiting + 2.5))
+            race.start(bases, budget.part(0.55))
+            race.go_on(budget)
+        running = [race for race in self.races if race.history]
+        for race in sorted(running, key=lambda race: race.ranked()[0].scored.error):
+            announce(f"refining {race.kind}")
+            race.go_on(self.budget.part(0.5 if self.budget.left > 0.25 * self.budget.total else 0))
 
-def _refitted(
-    scored: Scored,
-    ridge: float,
-    parts: LinearParts,
-    record: Record,
-    limits: Matrix,
-    allowance: float,
-) -> list[Model]:
-    """The folds' fits made into one model that has seen all the data, then the first fold's own.
+    def _entries(self) -> list[Entry]:
+        entries = [Entry("linear", self.parts.candidates[0], 0.0)]
+        for race in self.races:
+            entries += [Entry(race.kind, trial.scored, trial.ridge) for trial in race.history]
+        return entries
 
-    Their mean is steadier than any one network, where it fits at all.
-    """
-    fits, windows = scored.fits, parts.windows
-    mean = Fit(_mean([fit.model for fit in fits]), np.mean([fit.states for fit in fits], axis=0))
-    readings = sum(np.count_nonzero(window.weight) for window in windows)
-    fits_well = squared_error(mean, windows) < readings * scored.error**2
-    if len(fits) > 1 and mean.model.kind != Kind.LINEAR and fits_well:
-        return [mean.model, fits[0].model]
-    start = min(fits, key=lambda fit: squared_error(fit, windows))
-    rows = min(
-        int(allowance / 8 / effort(start.model, 10_000) * 10_000),
-        FINAL_READINGS // start.model.outputs,
-    )
-    if min(rows, len(record.y)) > 1.1 * sum(len(window.measured) for window in windows):
-        more = record.windows(rows, parts.lead_in, limits)
-        windows = [window._replace(weight=window.weight * parts.weight) for window in more]
-        firsts = [window.first(200) for window in windows]
-        start = minimise(at_rest(start.model, firsts), firsts, 5, free=slice(0))
-    iterations = allowance / effort(start.model, sum(len(window.measured) for window in windows))
-    return [minimise(start, windows, int(np.clip(iterations, 2, 20)), ridge).model, fits[0].model]
+    def _ranked(self) -> list[Entry]:
+        return sorted(self._entries(), key=lambda entry: self.parts.handicapped(entry.scored))
 
+    def _finalist(self, entry: Entry, model: Model) -> Finalist:
+        errors = errors_by_output(entry.scored.fits, self.parts.folds) / self.parts.weight
+        in_users_units = rescaled(model, -self.offset / self.scale, 1 / self.scale)
+        return Finalist(entry.kind, in_users_units, errors * self.scale[: self.outputs])
 
-def _mean(models: Sequence[Model]) -> Model:
-    """The mean of their one-step predictions. For mlps that takes all of their hidden units."""
-    first = models[0]
-    if first.kind != Kind.MLP:
-        return with_theta(first, np.mean([model.theta for model in models], axis=0))
-    hidden = first.perceptron.activation.size
-    cuts = np.cumsum(
-        [first.first_weight, hidden * first.shift.size, hidden, first.outputs * hidden]
-    )
-    linear, w, b, v, c = zip(*(np.split(model.theta, cuts) for model in models), strict=True)
-    joined = np.hstack([part.reshape(first.outputs, hidden) for part in v]).ravel() / len(models)
-    theta = np.concatenate([np.mean(linear, axis=0), *w, *b, joined, np.mean(c, axis=0)])
-    layer = Perceptron(activation=np.zeros(hidden * len(models)))
-    return first.copy().replace(theta=theta, perceptron=layer)
+    def _needs_lead(self, fit: Fit) -> bool:
+        """Whether much of the error is explained by the input on the very same row."""
+        depth, before, now, errors = depth_of(fit.model), [], [], []
+        for window, state in zip(self.parts.windows, fit.states, strict=True):
+            y = run(fit.model, window, state)
+            u = window.u[window.start + depth - 1 : window.start + len(y)]
+            before.append(np.column_stack([regressors(fit.model, window, y), u[:-1]]))
+            now.append(u[1:])
+            errors.append((window.weight * (window.measured - y))[depth:])
+        x, error = np.vstack(before), np.vstack(errors)
+        if not np.isfinite(error).all():
+            return False
+        left = [
+            np.linalg.norm(error - known @ np.linalg.lstsq(known, error)[0])
+            for known in (x, np.hstack([x, np.vstack(now)]))
+        ]
+        return bool(left[1] < LEAD_SHARE * left[0])

@@ -1,6 +1,6 @@
 """Fitting any model by its free-run error, with Levenberg-Marquardt.
 
-    cost = ln(sum of squared errors) + ridge |network weights - their origin|^2
+    cost = ln(sum of squared errors) + ridge |theta - its origin|^2
 
 Each window of the record has its own initial state. Those are fitted too, and eliminated window by
 window (a Schur complement), so the system to solve has only theta's size.
@@ -21,6 +21,21 @@ MAX_DAMPING = 1e6
 TOLERANCE = 1e-3
 
 
+class Limits(NamedTuple):
+    """Where the outputs saturate."""
+
+    bounds: Matrix  # (outputs, 2), infinite where there is none
+    overflow: bool = False  # the plant itself stops there, not only its sensor
+
+    @classmethod
+    def none(cls, outputs: int) -> "Limits":
+        return cls(np.array([[-np.inf, np.inf]] * outputs))
+
+    def rescaled(self, offset: Vector, scale: Vector) -> "Limits":
+        outputs = len(self.bounds)
+        return self._replace(bounds=(self.bounds - offset[:outputs, None]) / scale[:outputs, None])
+
+
 class Window(NamedTuple):
     """A stretch of a record with no gap in its inputs."""
 
@@ -28,7 +43,11 @@ class Window(NamedTuple):
     start: int  # the row of u at which `measured` begins
     measured: Matrix  # (rows, outputs), finite
     weight: Matrix  # (rows, outputs): 0 where there is no reading, or where it is held out
-    limits: Matrix  # (outputs, 2): where the sensors saturate
+    limits: Limits
+
+    def after(self, rows: int) -> "Window":
+        measured, weight = self.measured[rows:], self.weight[rows:]
+        return self._replace(start=self.start + int(rows), measured=measured, weight=weight)
 
     def first(self, rows: int) -> "Window":
         return self._replace(measured=self.measured[:rows], weight=self.weight[:rows])
@@ -37,6 +56,7 @@ class Window(NamedTuple):
 class Fit(NamedTuple):
     model: Model
     states: Cube  # (windows, depth, outputs): the first rows of each window's run
+    iterations: int = 0  # that the last fit took
 
 
 def depth_of(model: Model) -> int:
@@ -56,8 +76,12 @@ def run(model: Model, window: Window, state: Matrix, s: Cube = NO_SENSITIVITIES)
     """The free run over a window. It is NaN from where it diverges."""
     y = np.empty(window.measured.shape)
     y[: len(state)] = state
-    workspace = np.empty(model.lag.size), np.empty((model.outputs, model.lag.size))
-    y[free_run(model, window.u, window.start, len(state), y, s, *workspace) :] = np.nan
+    past, work = (
+        np.empty((*state.shape, 1 + s.shape[2])),
+        np.empty((1 + y.shape[1], model.lag.size)),
+    )
+    brim = (window.limits if window.limits.overflow else Limits.none(y.shape[1])).bounds
+    y[free_run(model, window.u, window.start, brim, y, s, past, work) :] = np.nan
     return y
 
 
@@ -84,7 +108,7 @@ def squared_error(fit: Fit, windows: Sequence[Window]) -> float:
     total = 0.0
     for window, state in zip(windows, fit.states, strict=True):
         y = run(fit.model, window, state)
-        total += weigh(y, window.measured, window.weight, window.limits, NO_SENSITIVITIES)
+        total += weigh(y, window.measured, window.weight, window.limits.bounds, NO_SENSITIVITIES)
     return total if np.isfinite(total) else np.inf
 
 
@@ -99,30 +123,32 @@ def minimise(
     """Improve theta[free] and the states, until two steps in a row gain next to nothing."""
     model, states = start.model.copy(), start.states
     size, origin = model.theta.size, start.model.theta if origin is None else origin
-    pull = np.where(np.arange(size) >= model.first_weight, ridge, 0.0)[free]
+    if not np.isfinite(squared_error(start, windows)):
+        return start
+    metric = _one_step_metric(start, windows)[free, free] if origin[free].size else np.zeros((0, 0))
+    pull = ridge * metric
     least = EXACT * sum(window.weight.size for window in windows)
 
     def cost(states: Cube) -> tuple[float, float]:
         squares = squared_error(Fit(model, states), windows) + least
-        return np.log(squares) + pull @ (model.theta - origin)[free] ** 2, squares
+        moved = (model.theta - origin)[free]
+        return np.log(squares) + moved @ pull @ moved, squares
 
     best, squares = cost(states)
-    if not np.isfinite(best):
-        return start
-    metric = _one_step_metric(start, windows)[free, free]
     longest = max(len(window.measured) for window in windows)
     s = np.empty((longest, model.outputs, size + states[0].size + 1))
-    damping, slow_steps = 1e-4, 0
-    for _ in range(iterations):
+    damping, slow_steps, done = 1e-4, 0, 0
+    while done < iterations and slow_steps < 2:
+        done += 1
         grams = np.array([_gram(model, *pair, s) for pair in zip(windows, states, strict=True)])
         if not np.isfinite(grams).all():
             break
         theta = model.theta.copy()
         hessian = grams[:, :size, :size].sum(axis=0)[free, free]
         scaled_metric = metric * np.trace(hessian) / (np.trace(metric) or 1.0)
-        hessian += np.diag(squares * pull)
+        hessian += squares * pull
         slope = grams[:, :size, -1].sum(axis=0)[free]
-        slope -= squares * pull * (theta - origin)[free]
+        slope -= squares * pull @ (theta - origin)[free]
         while damping < MAX_DAMPING:
             damped = hessian + damping * scaled_metric
             step, moves = _solve(damped, slope, grams[:, size:-1], size, free, damping)
@@ -139,15 +165,18 @@ def minimise(
             break
         slow_steps = slow_steps + 1 if best - trial < TOLERANCE else 0
         best, squares, states, damping = trial, trial_squares, moved, max(damping / 8, 1e-16)
-        if slow_steps == 2:
-            break
-    return Fit(model, states)
+    return Fit(model, states, done)
+
+
+def state_from(model: Model, *windows: Window) -> Fit:
+    """The states that best explain the windows, with the model held."""
+    return minimise(at_rest(model, windows), windows, 6, free=slice(0))
 
 
 def _gram(model: Model, window: Window, state: Matrix, workspace: Cube) -> Matrix:
     """[S e]' [S e], weighted."""
     s = workspace[: len(window.measured)]
-    weigh(run(model, window, state, s), window.measured, window.weight, window.limits, s)
+    weigh(run(model, window, state, s), window.measured, window.weight, window.limits.bounds, s)
     rows = s.reshape(-1, s.shape[2])
     with np.errstate(over="ignore", invalid="ignore"):
         return rows.T @ rows
@@ -183,7 +212,8 @@ def _one_step_metric(fit: Fit, windows: Sequence[Window]) -> Matrix:
     x = np.column_stack([x, np.ones(len(x))])
     column = np.concatenate([model.column, np.full(model.outputs, -1)])
     row = np.concatenate([model.row, np.arange(model.outputs)])
-    metric = np.eye(model.theta.size) * np.mean(model.gain**2)
+    metric = np.eye(model.theta.size)
     linear = slice(entries + model.outputs)
-    metric[linear, linear] = (x.T @ x / len(x))[np.ix_(column, column)] * (row[:, None] == row)
+    same_output = (row[:, None] == row) / model.gain[row] ** 2
+    metric[linear, linear] = (x.T @ x / len(x))[np.ix_(column, column)] * same_output
     return metric + 1e-12 * np.diag(np.diag(metric))

@@ -84,9 +84,10 @@ def _separator(lines: list[str]) -> str:
         return sum(holds) > len(lines) / 2
 
     for separator in "\t;|":
-        cells = (line.split(separator) for line in lines)
-        if mostly(len(row) > 1 and any(is_value(c.strip('" ')) for c in row) for row in cells):
-            return separator
+        rows = ([cell.strip('" ') for cell in line.split(separator)] for line in lines)
+        if mostly(len(row) > 1 and any(map(is_value, row)) for row in rows):
+            mixed = any(re.search(r"(^|\t) *[-+.\deE]+  +[-+.\d]", line) for line in lines)
+            return " " if mixed else separator
     spaced = mostly(" " in line and all(map(is_value, line.split())) for line in lines)
     return "," if not spaced and mostly("," in line for line in lines) else " "
 

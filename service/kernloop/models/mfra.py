@@ -89,8 +89,7 @@ def build_network(
     for option in [radius * factor for factor in WIDTHS] if width is None else [width]:
         chosen, shares = select(gaussian_basis(some, some, option), wanted, counts[-1], True)
         left = np.maximum(1.0 - np.cumsum(shares), 1e-12)
-        # A centre costs its weights, and about two more parameters for having been picked.
-        penalty = (wanted.shape[1] + 2) * np.log(len(some)) * np.arange(len(left))
+        penalty = wanted.shape[1] * np.log(len(some)) * np.arange(len(left))
         bic = wanted.size * np.log(left) + penalty
         bic[: min(counts[0], len(bic)) - 1] = np.inf
         count = bic.argmin() + 1

@@ -54,7 +54,7 @@ def grow(
     projection, shift, is_level = levels_and_slopes(linear, x)
     order = np.argsort(~is_level, kind="stable")  # levels first, so that their products are kept
     levels = int(is_level.sum())
-    for size in sorted({levels, len(order)}):
+    for size in sorted({levels, len(order)} - {0}):
         pairs = sorted(combinations(range(size), 2), key=lambda pair: (pair[1] >= levels, pair))
         above = [(), *islice(pairs, MAX_PRODUCTS)]
         above += [(axis,) * power for axis in range(size) for power in (1, 2, 3)]
