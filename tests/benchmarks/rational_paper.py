@@ -115,9 +115,7 @@ def main():
             table[case, name] = [median_mse(METHODS[name], inputs, **noises) for inputs in INPUTS]
             print(f"| {case}, {name} | {' | '.join(f'{v:.1e}' for v in table[case, name])} |")
     exact = [exact_structures(inputs) for inputs in INPUTS]
-    print(
-        f"| noisy runs that keep the true 10 of 20 terms | {' | '.join(f'{n} of 20' for n in exact)} |"
-    )
+    print(f"| noisy, the true 10 of 20 terms kept | {' | '.join(f'{n} of 20' for n in exact)} |")
     model = ratio_model(knocked_out(*experiment("random")), LAGS, outputs=2, inputs=2)
     print(
         "\nFound from 20 candidates, without noise:",

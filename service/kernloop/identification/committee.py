@@ -48,9 +48,9 @@ def imitate(
         return None
     start = state_from(student, *(window.first(50) for window in windows))
     fit = budget.minimise(start, windows, iterations, RIDGE)
-    readings = sum(np.count_nonzero(window.weight) for window in parts.windows)
+    count = sum(int(np.count_nonzero(window.weight)) for window in parts.windows)
     own = fit._replace(states=fit.states[: len(parts.windows)])
-    return fit.model if squared_error(own, parts.windows) < readings * error**2 else None
+    return fit.model if squared_error(own, parts.windows) < count * error**2 else None
 
 
 def _imagined_inputs(parts: LinearParts) -> list[Matrix]:

@@ -1,4 +1,4 @@
-"""One-step prediction from measured outputs. It flatters a model, so it only makes first guesses."""
+"""One-step prediction from measured outputs. It flatters a model, so it only makes guesses."""
 
 from collections.abc import Sequence
 

@@ -136,7 +136,7 @@ class Search:
                 model = imitate(
                     entry.mean, members, ranked[0].scored.error, self.parts, self.budget
                 )
-                return model and (entry, model)
+                return (entry, model) if model else None
         return None
 
     def _finish_races(self, announce: Callable[[str], None]) -> None:

@@ -77,10 +77,10 @@ def run(model: Model, window: Window, state: Matrix, s: Cube = NO_SENSITIVITIES)
     y = np.empty(window.measured.shape)
     y[: len(state)] = state
     past, work = (
-        np.empty((*state.shape, 1 + s.shape[2])),
-        np.empty((1 + y.shape[1], model.lag.size)),
+        np.empty((*state.shape, 1 + s.shape[-1])),
+        np.empty((1 + model.outputs, model.lag.size)),
     )
-    brim = (window.limits if window.limits.overflow else Limits.none(y.shape[1])).bounds
+    brim = (window.limits if window.limits.overflow else Limits.none(model.outputs)).bounds
     y[free_run(model, window.u, window.start, brim, y, s, past, work) :] = np.nan
     return y
 
