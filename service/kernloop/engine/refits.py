@@ -1,4 +1,4 @@
-"""A refit's way: from the loop that asks, to a learner, and back to land between two samples."""
+"""A refit's way: from the loop that asks, to the learner, and back to land between two samples."""
 
 import pickle
 import traceback
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from kernloop.engine.chores import Chores
-from kernloop.engine.learner import Learners
+from kernloop.engine.learner import Learner
 from kernloop.engine.recorder import Recorder
 from kernloop.engine.served import Served
 from kernloop.state import unpack
@@ -14,11 +14,11 @@ from kernloop.state import unpack
 
 class Refits:
     def __init__(self, chores: Chores, recorder: Recorder) -> None:
-        self._chores, self._recorder, self._learners = chores, recorder, Learners()
+        self._chores, self._recorder, self._learner = chores, recorder, Learner()
         self.on_change: Callable[[], None] = lambda: None  # a waiting plant may be able to go on
 
     def start(self, served: Served) -> None:
-        """Hand the loop's job to a learner, if it has a new one."""
+        """Hand the loop's job to the learner, if it has a new one."""
         served.slot.asked = served.slot.overdue = False
         try:
             job = served.loop.take_refit()
@@ -30,7 +30,7 @@ class Refits:
             return
         if pickled:
             self.cancel(served)
-            served.running = running = self._learners.submit(pickled)
+            served.running = running = self._learner.submit(pickled)
             running.add_done_callback(lambda _: self._chores.soon(self._finish, served, running))
 
     def cancel(self, served: Served) -> None:

@@ -17,7 +17,7 @@ _KEPT = ("k", "u", "mode", "status", "time", "carries_r", "client", "lead", "mis
 class Served:
     def __init__(self, name: str, loop: Loop) -> None:
         self.name, self.loop, self.slot = name, loop, make_slot(name)
-        self.running: Future[bytes] | None = None  # its job, with a learner
+        self.running: Future[bytes] | None = None  # its job, with the learner
         self.refit: Any = None  # the result, until it lands
         self.recovery: str | None = None  # what was lost when the daemon started
         self.reported = -1, b""  # slot.changes at the last report, and that report

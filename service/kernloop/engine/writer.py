@@ -1,6 +1,7 @@
 """Copies the ring to the segment files and prunes them, on a thread of the engine's parent."""
 
 import contextlib
+import errno
 import os
 import threading
 import time
@@ -18,10 +19,8 @@ _SWEEP = 60.0  # seconds between prunings of idle loops, whose share shrinks as 
 
 class Writer:
     def __init__(self, folder: Path, retention: int) -> None:
-        ring = rings.open_ring(folder, writable=True)
-        if ring is None:
-            raise OSError(f"{folder / rings.FILE_NAME} has gone")
-        self._folder, self._retention, self._ring = folder, retention, ring
+        self._folder, self._retention = folder, retention
+        self._ring = self._open_ring()
         self._loops = layout.stored_loops(folder)
         self._error: str | None = None
         self._busy_since: float | None = None
@@ -72,14 +71,21 @@ class Writer:
                     for loop in self._loops:
                         self._prune(loop)
                 self._error = None
-            except OSError as error:
-                self._error = f"cannot write to {self._folder}: {error.strerror}"
+            except Exception as error:  # the thread must live on, to try again
+                self._error = f"cannot write to {self._folder}: {error}"
             self._busy_since = None
             for _, done in requests:
                 done.set()
 
+    def _open_ring(self) -> rings.Ring:
+        ring = rings.open_ring(self._folder, writable=True)
+        if ring is None:
+            raise OSError(errno.ENOENT, f"{rings.FILE_NAME} has gone")
+        return ring
+
     def _copy(self) -> None:
-        pieces, end = rings.pending(self._ring)
+        # Mapped afresh, so that its pages do not stay in this process and its loss is noticed.
+        pieces, end = rings.pending(self._open_ring())
         failure = None
         # Deletions first: on a full disk they make room, and nothing they void needs writing.
         void = {piece.loop: piece.segment for piece in pieces if piece.offset == DELETED}
