@@ -158,10 +158,11 @@ def thousand_loops(daemon, count, seconds):
             "commissioning" in (result := client.step(plants.measure(), plants.setpoint())).status
         ):
             plants.apply(result.u)
+        first = plants.k + 1
         for k in pacer:
             plants.apply(result.u)
             y, r, began = plants.measure(), plants.setpoint(), time.perf_counter()
-            result = client.step(y, r)
+            result = client.step(y, r, k=first + k)
             times.append(time.perf_counter() - began)
             faults += count - result.status.count("ok")
             peak = max(peak, memory(daemon)) if k % 50 == 0 else peak

@@ -101,6 +101,17 @@ def test_the_reply_comes_in_the_envelope_of_the_request(engine, loop, envelope):
     assert (sample_time, hold_time, safe) == (1.0, 600.0, -0.5)
 
 
+@pytest.mark.parametrize("envelope", [[], [b""]])
+@pytest.mark.parametrize("count", [2, 1000])
+def test_a_request_of_several_parts_is_refused(engine, loop, envelope, count):
+    with bare_socket(engine.address) as socket:
+        socket.send_multipart(envelope + count * [frame(loop)])
+        *returned, reply = socket.recv_multipart()
+    assert returned == envelope
+    assert "one part" in json.loads(reply)["error"]
+    assert engine.report(loop)["k"] is None
+
+
 def test_a_repeated_sample_gets_the_stored_reply_and_is_learned_once(engine, loop, req):
     first = ask(req, loop=loop, k=4, y=[0.1], r=[0.5])
     learned = engine.copy(loop).snapshot()

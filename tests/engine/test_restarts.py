@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import psutil
 import pytest
+import zmq
 from structlog.testing import capture_logs
 
 from kernloop import Loop
@@ -72,6 +73,14 @@ def test_a_second_daemon_on_the_same_folder_or_port_is_refused(engine, tmp_path)
         Engine(engine.data, "tcp://127.0.0.1:0")
     with Engine(tmp_path, engine.address) as other, pytest.raises(OSError, match="cannot listen"):
         other.wait_ready()
+
+
+def test_an_ipc_path_is_not_taken_from_its_owner(tmp_path_factory):
+    place = tmp_path_factory.mktemp("ipc")
+    with zmq.Context() as context, context.socket(zmq.ROUTER) as owner:
+        owner.bind(f"ipc://{place}/s")
+        with Engine(place, f"ipc://{place}/s") as other, pytest.raises(OSError, match="in use"):
+            other.wait_ready()
 
 
 @pytest.fixture

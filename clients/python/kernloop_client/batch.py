@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from kernloop_client import wire
 from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, StepResult
-from kernloop_client.link import Link
+from kernloop_client.link import Link, checked_k
 from kernloop_client.transport import DEFAULT_TIMEOUT, TAGS, Keys, Transport
 from kernloop_client.wire import StepError
 
@@ -47,7 +47,7 @@ class BatchClient:
         each = list(table) if table.ndim == 2 else [safe] * len(loops)
         self._links = [Link(loop, timeout, row) for loop, row in zip(loops, each, strict=True)]
         self._transport = Transport(address, timeout, keys)
-        self._tag = self._k = 0
+        self._tag = self._next_k = 0
         self._template: _Template | None = None
         self._moves: bytes | None = None  # the last reply, while the links have not seen it
 
@@ -57,14 +57,16 @@ class BatchClient:
         r: ArrayLike | None = None,
         d: ArrayLike | None = None,
         applied: ArrayLike | None = None,
+        k: int | None = None,
     ) -> BatchResult:
         asked, count = time.monotonic(), len(self._links)
         signals = [None if x is None else np.asarray(x, wire.FLOAT) for x in (y, r, d, applied)]
         if any(x is not None and x.shape[:1] != (count,) for x in signals):
             raise StepError(f"y, r, d and applied need a row for each of the {count} loops")
         self._tag = self._tag % TAGS + 1
-        request = self._request(signals)
-        self._k += 1
+        k = self._next_k if k is None else checked_k(k)
+        request = self._request(k, signals)
+        self._next_k = max(self._next_k, k + 1)
         reply = self._transport.exchange(request, self._tag, asked)
         if reply is not None and (result := _read_moves(reply, count)) is not None:
             self._moves = reply
@@ -81,14 +83,12 @@ class BatchClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _request(self, signals: Signals) -> bytes:
+    def _request(self, k: int, signals: Signals) -> bytes:
         shapes = [None if x is None else x.shape for x in signals]
         if self._moves is not None and self._template and self._template.shapes == shapes:
-            return self._template.fill(self._tag, self._k, signals)
+            return self._template.fill(self._tag, k, signals)
         self._update_links()
-        frames = [
-            _frame(link, self._tag, self._k, signals, i) for i, link in enumerate(self._links)
-        ]
+        frames = [_frame(link, self._tag, k, signals, i) for i, link in enumerate(self._links)]
         if sum(map(len, frames)) > wire.MAX_MESSAGE:
             raise StepError(f"this batch is over {wire.MAX_MESSAGE} bytes: split it")
         if all(link.fallback is None for link in self._links):  # or frames differ in `applied`

@@ -14,6 +14,12 @@ MAX_TIMEOUT = 1e6
 WAIT_SHARE = 0.75  # of the timeout may go to waiting for a refit, which thus causes no fallback
 
 
+def checked_k(k: int) -> int:
+    if not 0 <= k <= wire.MAX_K:
+        raise StepError(f"k must be from 0 to {wire.MAX_K}, not {k}")
+    return k
+
+
 class Link:
     """Knows no socket: the blocking, asyncio and batch clients all share it."""
 
@@ -43,10 +49,7 @@ class Link:
         applied: ArrayLike | None,
         k: int | None,
     ) -> bytes:
-        if k is None:
-            k = self.next_k
-        elif k < 0:
-            raise StepError(f"k must not be negative, not {k}")
+        k = self.next_k if k is None else checked_k(k)
         frame = self.requests.step(tag, k, y, r, d, self.fallback if applied is None else applied)
         self._before = self.next_k
         if k >= self.next_k:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,10 @@ class Recorder:
     def run(self, served: Served, command: str, arguments: list[Any]) -> None:
         """A command acts even if it cannot be stored: an operator must always be obeyed."""
         slot, words = served.slot, records.record(records.COMMAND, [command, arguments])
+        had_model = served.loop.state.has_model
         served.run(command, arguments)
+        if served.loop.state.has_model and not had_model:
+            slot.backlog = math.inf  # checkpoint soon, so that damage cannot cost a plant test
         if slot.broken and command == "land":
             return  # of no use without the samples before it
         if self._append(served, slot.segment, slot.offset, words):

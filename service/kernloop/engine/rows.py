@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     d: Matrix
 
     def take(self, which: Indices | slice) -> "Rows":
-        return Rows._make(column[which] for column in self)
+        return Rows(*(column[which] for column in self))  # type: ignore[arg-type]
 
 
 def join(parts: list[Rows]) -> Rows:

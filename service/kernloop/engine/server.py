@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import socket as sockets
 import time
 import traceback
 from pathlib import Path
@@ -74,12 +75,8 @@ class Server:
                 self._do_chores()
             envelope = [socket.recv()]
             size = socket.recv_into(request)
-            while socket.get(_MORE):
-                if len(envelope) > MAX_ENVELOPE or size > MAX_ENVELOPE_PART:
-                    size = self._discard_rest(envelope)
-                    break
-                envelope.append(request[:size].tobytes())
-                size = socket.recv_into(request)
+            if socket.get(_MORE) and (size := self._open_envelope(envelope, size)) < 0:
+                continue
 
             outcome = serve(desk, size, clock())
             if outcome > 0:
@@ -90,6 +87,7 @@ class Server:
                 self._queue(needy)
 
     def _help(self, envelope: list[bytes], size: int, outcome: int) -> None:
+        """The kernel stopped: at the bell, a spoilt message, JSON, a refusal or a refit."""
         if envelope[0] == self.chores.bell_id:
             self.chores.rung = False
         elif size and self._request[0] == wire.MAGIC and -outcome in WHOLE_MESSAGE:
@@ -112,16 +110,14 @@ class Server:
     def _finish(self, call: Call, outcome: int) -> None:
         desk = self._desk
         while outcome < 0:
-            served = self.loops.at.get(desk.slot)
+            served, is_ahead = self.loops.at.get(desk.slot), -outcome == REFIT_AWAITED
             if -outcome not in (REFIT_DUE, REFIT_AWAITED):
                 refusal = refuse_frame(Cause(-outcome), desk, served)
                 self._reply[8 * desk.written :][: len(refusal)] = refusal
                 desk.written += len(refusal) // 8
                 desk.cursor += frame_words(desk.request, desk.cursor)
-            elif served is not None and not self.loops.refits.land(
-                served, -outcome == REFIT_AWAITED
-            ):
-                if -outcome == REFIT_AWAITED and self._park(call):
+            elif served is not None and not self.loops.refits.land(served, is_ahead):
+                if is_ahead and self._park(call):
                     served.slot.seen = call.deadline  # waiting is not silence
                     return
                 served.slot.overdue = True
@@ -173,12 +169,19 @@ class Server:
             elif socket.poll(1 if heavy else math.ceil(1000 * (self._first_deadline - now))):
                 return
 
-    def _discard_rest(self, envelope: list[bytes]) -> int:
-        """Drop a message of too many parts. What is left in its place is refused as malformed."""
-        while self._socket.get(_MORE):
-            self._socket.recv()
-        del envelope[envelope.index(b"") + 1 if b"" in envelope else 1 :]
-        return 0
+    def _open_envelope(self, envelope: list[bytes], size: int) -> int:
+        """Read on to the request, which follows an empty part. Returns its size, or -1."""
+        socket, more = self._socket, True
+        while more and envelope[-1] and len(envelope) <= MAX_ENVELOPE and size <= MAX_ENVELOPE_PART:
+            envelope.append(self._request[:size].tobytes())
+            size, more = socket.recv_into(self._request), bool(socket.get(_MORE))
+        if not more and not envelope[-1]:
+            return size
+        while socket.get(_MORE):
+            socket.recv()
+        error = ValueError("malformed message: a request is one part, with only routing before it")
+        self._send(envelope[:1] if envelope[-1] else envelope, json_steps.error(error))
+        return -1
 
     def _send(self, envelope: list[bytes], reply: bytes | memoryview) -> None:
         for part in envelope:
@@ -187,6 +190,10 @@ class Server:
 
 
 def _bind(socket: zmq.Socket, address: str) -> str:
+    if address.startswith("ipc://"):  # ZeroMQ would silently take the path from its owner
+        with sockets.socket(sockets.AF_UNIX) as probe:
+            if probe.connect_ex(address.removeprefix("ipc://")) == 0:
+                raise OSError(f"cannot listen for steps on {address}: it is in use")
     try:
         socket.bind(address)
     except zmq.ZMQError as error:
