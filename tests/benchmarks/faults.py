@@ -4,6 +4,7 @@ The yardstick for kills is a twin: the same loop in this process, which nothing 
 """
 
 import argparse
+import collections
 import contextlib
 import heapq
 import random
@@ -185,15 +186,17 @@ def full_disk(daemon, samples):
     def step():
         y, r = plant.measure(), plant.setpoint()
         u, _, status = client.step(y, r)
-        assert u == twin.step(y, r).u
+        expected = twin.step(y, r)
+        assert u == expected.u
         plant.apply(u)
-        return status
+        return status if expected.status == "ok" else f"{status}, and the twin: {expected.status}"
 
     with ManagementClient(daemon.http) as operator, StepClient(daemon.step, "full", 30) as client:
         operator.put("full", paper_settings())
         process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
         eventually(lambda: step() == "storage_failed")
-        assert {step() for _ in range(samples)} == {"storage_failed"}
+        statuses = collections.Counter(step() for _ in range(samples))
+        assert statuses.keys() == {"storage_failed"}, statuses
         assert "cannot write" in operator.get("full")["storage_alarm"]
         operator.freeze("full")
         twin.freeze(True)
