@@ -11,6 +11,8 @@ import zmq
 from kernloop.config import LoopConfig
 from kernloop_client import wire
 
+RATE = 0.08  # the share of the way that `Lag` goes in a sample: its one-sample gain
+
 
 def settings(channels=1, **changes):
     """A default loop, at 50 samples per settling time, for `Lag`."""
@@ -28,7 +30,7 @@ def settings(channels=1, **changes):
 
 def paper_settings(channels=1, **changes):
     """`kpca-nn` with a nominal gain: it needs no plant test and no learner."""
-    controller = {"law": "kpca-nn", "nominal_gain": np.eye(channels).tolist()}
+    controller = {"law": "kpca-nn", "nominal_gain": (RATE * np.eye(channels)).tolist()}
     return settings(channels, controller=controller, **changes)
 
 
@@ -49,7 +51,7 @@ class Lag:
         return np.full(self.x.shape, (0.5, -0.3, 0.8, 0.1)[self.k // 150 % 4])
 
     def apply(self, u):
-        self.x += 0.08 * (u + 0.1 * u * u - self.x)
+        self.x += RATE * (u + 0.1 * u * u - self.x)
         self.k += 1
 
 
