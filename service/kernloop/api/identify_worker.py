@@ -15,6 +15,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from kernloop.identification.report import split_columns
 from kernloop.logs import configure_logging
 from kernloop_client.errors import explain
 
@@ -36,8 +37,8 @@ def work(options: dict[str, Any]) -> None:
 
     result = identify(
         Path("log"),
-        options["inputs"].split(","),
-        options["outputs"].split(","),
+        split_columns(options["inputs"]),
+        split_columns(options["outputs"]),
         sample_time=options["sample_time"],
         kind=options["model"],
         test=Path("test") if Path("test").exists() else None,

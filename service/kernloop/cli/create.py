@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernloop.cli import describe
+from kernloop.cli.identify import progress_bar
 from kernloop.cli.loops import add_command, read_document
 
 if TYPE_CHECKING:
@@ -101,23 +102,15 @@ def _check_setpoint(values: list[float], config: "LoopConfig") -> None:
 
 
 def _identify(log: Path, columns: str | None, config: "LoopConfig") -> dict[str, Any]:
-    from tqdm import tqdm
-
     from kernloop.identification.identify import identify
+    from kernloop.identification.report import split_columns
 
     names = [signal.name for signal in (*config.inputs, *config.disturbances, *config.outputs)]
-    chosen = columns.split(",") if columns else names
+    chosen = split_columns(columns) if columns else names
     if len(chosen) != len(names):
         raise ValueError(f"--columns needs one column for each of {', '.join(names)}")
     split = -len(config.outputs)
-    with tqdm(
-        total=1.0, bar_format="{desc} {percentage:3.0f}% {bar}", leave=False, disable=None
-    ) as bar:
-
-        def progress(fraction: float, stage: str) -> None:
-            bar.n = fraction
-            bar.set_description(stage)
-
+    with progress_bar() as progress:
         result = identify(
             log,
             chosen[:split],
