@@ -30,8 +30,10 @@ def details(loop: Json, learned: Json | None) -> str:
         "plant": _plant(loop),
         "law": f"{controller['law']}, speed {controller['speed']:g}",
         "model": f"{model['kind'] or 'none yet'}, {model['refits']} refits{frozen}",
-        "samples": f"{indices['samples']} of {config['sample_time']:g} s, {indices['missed_samples']} missed",
-        "step": times["count"] and f"p50 {times['p50'] * 1e6:.0f} us, p99 {times['p99'] * 1e6:.0f} us",
+        "samples": f"{indices['samples']} of {config['sample_time']:g} s, "
+        f"{indices['missed_samples']} missed",
+        "step": times["count"]
+        and f"p50 {times['p50'] * 1e6:.0f} us, p99 {times['p99'] * 1e6:.0f} us",
     }
     outputs = {
         "VALUE": loop["y"],
@@ -48,8 +50,13 @@ def details(loop: Json, learned: Json | None) -> str:
 
 
 def identified(report: Json) -> str:
-    errors = ", ".join(f"{name} {_number(error, 3)}" for name, error in report["held_out_rmse"].items())
-    facts = [["model", f"{report['kind']}, from {report['rows']} rows"], ["error", f"{errors} (RMS, running free on held-out rows)"]]
+    errors = ", ".join(
+        f"{name} {_number(error, 3)}" for name, error in report["held_out_rmse"].items()
+    )
+    facts = [
+        ["model", f"{report['kind']}, from {report['rows']} rows"],
+        ["error", f"{errors} (RMS, running free on held-out rows)"],
+    ]
     return _table([*facts, *(["note", note] for note in report["notes"])]) + "\n"
 
 
@@ -63,7 +70,11 @@ def _signals(heading: str, signals: list[Json], columns: dict[str, list[float | 
 
 def _learned(learned: Json) -> str:
     rows = [
-        [driver, output, *(_number(learned[key][i][j], 3) for key in ("gains", "time_constants", "dead_times"))]
+        [
+            driver,
+            output,
+            *(_number(learned[key][i][j], 3) for key in ("gains", "time_constants", "dead_times")),
+        ]
         for i, output in enumerate(learned["outputs"])
         for j, driver in enumerate(learned["drivers"])
     ]
