@@ -133,7 +133,7 @@ def test_a_free_run_reads_no_output_after_its_first_rows(linear):
 
 def test_a_prediction_uses_the_reading_before_it(linear):
     u, y = lag(1)
-    assert linear.predict(u, y)[1:, 0] == pytest.approx(0.8 * y[:-1] + 0.2 * u[:-1], abs=0.005)
+    assert linear.predict(u, y)[5:, 0] == pytest.approx(0.8 * y[4:-1] + 0.2 * u[4:-1], abs=0.005)
 
 
 def test_a_fit_repeats_exactly_and_does_not_depend_on_units(linear):

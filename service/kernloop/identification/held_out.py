@@ -112,3 +112,15 @@ def handicapped(scored: Scored, independent: float, strictness: float = 1.0) -> 
     return (scored.worse + NEGLIGIBLE) * np.exp(
         parameters * (strictness / independent + LEAST_HANDICAP)
     )
+
+
+def error_of_changes(fits: Sequence[Fit], folds: Sequence[Fold]) -> float:
+    """The held-out error of the outputs' changes over a few rows, which a drift hardly touches."""
+    squares = 0.0
+    for fit, fold in zip(fits, folds, strict=True):
+        for window, state in zip(fold.held_out, fit.states, strict=True):
+            y = np.clip(run(fit.model, window, state), *window.limits.bounds.T)
+            error, span = y - window.measured, max(len(y) // 128, 1)
+            weight = np.minimum(window.weight[span:], window.weight[:-span])
+            squares += float(((weight * (error[span:] - error[:-span])) ** 2).sum())
+    return float(np.sqrt(squares))

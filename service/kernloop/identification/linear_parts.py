@@ -4,7 +4,7 @@ import numpy as np
 
 from kernloop.identification.budget import Budget
 from kernloop.identification.delays import Structure, likely_delays
-from kernloop.identification.held_out import Scored, handicapped, make_folds, score
+from kernloop.identification.held_out import FOLDS, Scored, handicapped, make_folds, score
 from kernloop.identification.orders import OrderSearch
 from kernloop.identification.record import Record
 from kernloop.identification.simulation_error import Limits, Window, at_rest
@@ -13,8 +13,8 @@ from kernloop.models.model import Model, linear_model
 FIT_READINGS = 20_000  # from a longer record, windows that hold this many are fitted
 LEAST_ERROR = 0.02  # an output that is easier than this gets no extra weight
 MOST_COUPLED_STATES = 12
-LINEAR_BLOCKS = 8
-FINE_BLOCKS = 32
+COARSE_BLOCKS = 8
+FINE_BLOCKS = 32  # for networks on a short record, where a long block can hide its only large move
 
 
 class LinearParts:
@@ -23,49 +23,26 @@ class LinearParts:
     def __init__(self, record: Record, limits: Limits, budget: Budget) -> None:
         self.record, self.limits = record, limits
         outputs = record.y.shape[1]
-        rows = FIT_READINGS // outputs
-        self.weight = np.ones(
-            outputs
-        )  # of each output, so that a noisy one does not drown the rest
+        self.rows = FIT_READINGS // outputs
+        self.weight = np.ones(outputs)  # so that a noisy output does not drown the rest
         self.lead_in = 0
-        uncut = self.cut(rows)
-        count = int(np.clip(rows // sum(len(window.measured) for window in uncut), 1, 4))
+        rows_used = sum(len(window.measured) for window in self.cut(self.rows))
+        self.fold_count = int(np.clip(self.rows // rows_used, 1, FOLDS))
 
-        def search(i: int, lead_in: int, share: float) -> OrderSearch:
-            windows = [
-                _one_output(window, i) for window in record.windows(rows, lead_in, self.limits)
-            ]
-            return OrderSearch(make_folds(windows, count, LINEAR_BLOCKS), budget.part(share))
-
-        delays = []
-        for i in range(outputs):
-            guesses = likely_delays([_one_output(window, i) for window in uncut])
-            delays.append(search(i, max(map(max, guesses)), 0.4 / outputs).likeliest(guesses))
-            guess = Structure(2, 3, delays[i])
-            # A record that starts at rest needs no lead-in, and its first rows are often its best.
-            whole, cut = (search(i, n, 0).scored(guess).error for n in (0, max(delays[i])))
-            self.lead_in = max(self.lead_in, max(delays[i]) if whole > 1.2 * cut else 0)
+        guesses = [self._guess(i, budget.part(0.4 / outputs)) for i in range(outputs)]
+        self.lead_in = max(self._lead_in(i, guess, budget) for i, guess in enumerate(guesses))
         if np.isfinite(limits.bounds).any():
-            misfits = []
-            for overflow in (False, True):
-                self.limits = limits._replace(overflow=overflow)
-                misfits.append(
-                    sum(
-                        search(i, self.lead_in, 0).scored(Structure(2, 3, delays[i])).error
-                        for i in range(outputs)
-                    )
-                )
-            # In doubt the plant overflows: then no run can wander off where nothing is measured.
-            self.limits = limits._replace(overflow=misfits[0] > 0.9 * misfits[1])
+            self._choose_overflow(guesses, budget)
         searches, best = [], []
-        for i in range(outputs):
-            searches.append(search(i, self.lead_in, 0.7 / (outputs - i)))
-            best.append(searches[i].best(delays[i]))
+        for i, guess in enumerate(guesses):
+            searches.append(self._search(i, self.lead_in, budget.part(0.7 / (outputs - i))))
+            best.append(searches[i].best(guess.delays))
         errors = [searches[i].scored(best[i]).error for i in range(outputs)]
         self.weight = 1 / np.clip(errors, LEAST_ERROR, 1)
         self.independent = float(np.mean([search.independent for search in searches]))
-        self.windows = self.cut(rows)
-        self.folds = make_folds(self.windows, count, FINE_BLOCKS if count > 1 else LINEAR_BLOCKS)
+        self.windows = self.cut(self.rows)
+        blocks = FINE_BLOCKS if self.fold_count > 1 else COARSE_BLOCKS
+        self.folds = make_folds(self.windows, self.fold_count, blocks)
 
         self.candidates: list[Scored] = []
         for choice in _alternatives(searches, best):
@@ -83,6 +60,32 @@ class LinearParts:
 
     def handicapped(self, scored: Scored) -> float:
         return handicapped(scored, self.independent)
+
+    def _windows(self, i: int, lead_in: int) -> list[Window]:
+        return [_one_output(w, i) for w in self.record.windows(self.rows, lead_in, self.limits)]
+
+    def _search(self, i: int, lead_in: int, budget: Budget) -> OrderSearch:
+        folds = make_folds(self._windows(i, lead_in), self.fold_count, COARSE_BLOCKS)
+        return OrderSearch(folds, budget)
+
+    def _guess(self, i: int, budget: Budget) -> Structure:
+        delays = likely_delays(self._windows(i, 0))
+        return self._search(i, max(map(max, delays)), budget).likeliest(delays)
+
+    def _lead_in(self, i: int, guess: Structure, budget: Budget) -> int:
+        """A record that starts at rest needs none, and its first rows are often its best."""
+        delay = max(guess.delays)
+        whole, cut = (self._search(i, rows, budget).scored(guess).error for rows in (0, delay))
+        return delay if whole > 1.2 * cut else 0
+
+    def _choose_overflow(self, guesses: list[Structure], budget: Budget) -> None:
+        """In doubt the plant overflows: then no run can wander off where nothing is measured."""
+        errors = []
+        for overflow in (False, True):
+            self.limits = self.limits._replace(overflow=overflow)
+            searches = [self._search(i, self.lead_in, budget) for i in range(len(guesses))]
+            errors.append(sum(s.scored(g).error for s, g in zip(searches, guesses, strict=True)))
+        self.limits = self.limits._replace(overflow=errors[0] > 0.9 * errors[1])
 
     def _assess(self, model: Model, budget: Budget) -> Scored:
         training = self.folds[0].training

@@ -40,7 +40,7 @@ class OrderSearch:
             np.clip(growth - 0.5, 0, 50)
         )
 
-    def likeliest(self, guesses: list[tuple[int, ...]]) -> tuple[int, ...]:
+    def likeliest(self, guesses: list[tuple[int, ...]]) -> Structure:
         """The best of some guessed delays, without any delay that brings little."""
         # A guess is the strongest tap, and the response may begin just before it.
         best = self._least(
@@ -50,7 +50,7 @@ class OrderSearch:
             margin = np.exp(DELAY_PARAMETERS / self.independent + 0.01)
             if self.budget.left > 0 and self.error(best.delayed(j, 0)) < margin * self.error(best):
                 best = best.delayed(j, 0)
-        return best.delays
+        return best
 
     def best(self, delays: tuple[int, ...]) -> Structure:
         """Raise the order until three in a row bring nothing, then drop the idle taps."""

@@ -130,9 +130,12 @@ def saturation(y: Vector) -> tuple[float, float]:
     def saturates_at(limit: float) -> bool:
         pinned = y == limit
         visits = np.count_nonzero(pinned[1:] & ~pinned[:-1])
-        near = np.count_nonzero(np.abs(y - limit) < 0.02 * np.ptp(y)) - pinned.sum()
+        near, further = np.histogram(np.abs(y[~pinned] - limit) / np.ptp(y), [0, 0.02, 0.04])[0]
+        creeps = near > 3 * further + visits
         count = int(pinned.sum())
-        return bool(visits >= 2 and count >= max(10, 0.005 * len(y)) and count > near > 0)
+        return bool(
+            visits >= 2 and count >= max(10, 0.005 * len(y)) and count > near > 0 and not creeps
+        )
 
     low, high = y.min(), y.max()
     return low if saturates_at(low) else -np.inf, high if saturates_at(high) else np.inf

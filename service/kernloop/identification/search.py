@@ -9,7 +9,12 @@ from kernloop.config import KindName
 from kernloop.identification.budget import Budget
 from kernloop.identification.committee import imitate
 from kernloop.identification.final_fit import final_fit, mean_model
-from kernloop.identification.held_out import Scored, errors_by_output, restarted_error
+from kernloop.identification.held_out import (
+    Scored,
+    error_of_changes,
+    errors_by_output,
+    restarted_error,
+)
 from kernloop.identification.linear_parts import FIT_READINGS, LinearParts
 from kernloop.identification.model_file import Sampling
 from kernloop.identification.networks import Race
@@ -24,6 +29,7 @@ Progress = Callable[[float, str], None]  # the share that is done, and the prese
 NETWORKS: tuple[KindName, ...] = ("mlp", "kpca", "rbf", "rational")
 EFFORT_BY_ROWS = (1000, 10_000), (10.0, 55.0)
 RIVALRY, MOST_RIVALS = 1.5, 9  # a rival's error is at most this many times the winner's
+DRIFT_PARAMETERS, LEAST_DRIFT_SHARE = 6, 0.8  # what tracing a drift can gain on changes
 LEAD_SHARE = 0.75  # under feedback u(k) echoes y(k)'s noise, so reading it must pay off clearly
 
 
@@ -160,7 +166,17 @@ class Search:
         return entries
 
     def _ranked(self) -> list[Entry]:
-        return sorted(self._entries(), key=lambda entry: self.parts.handicapped(entry.scored))
+        """Between short held-out blocks a network can trace a drift. Then the linear one leads."""
+        entries = self._entries()
+        ranked = sorted(entries, key=lambda entry: self.parts.handicapped(entry.scored))
+        best, linear = (
+            error_of_changes(entry.scored.fits, self.parts.folds)
+            for entry in (ranked[0], entries[0])
+        )
+        share = max(np.exp(-DRIFT_PARAMETERS / self.parts.independent), LEAST_DRIFT_SHARE)
+        if len(self.parts.folds) > 1 and best > share * linear:
+            ranked.sort(key=lambda entry: entry.kind != "linear")
+        return ranked
 
     def _finalist(self, entry: Entry, model: Model) -> Finalist:
         errors = errors_by_output(entry.scored.fits, self.parts.folds) / self.parts.weight
