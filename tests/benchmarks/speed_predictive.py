@@ -27,7 +27,7 @@ from kernloop_plants.simulation import Simulation
 from tests.benchmarks.gauntlet import CACHE
 from tests.benchmarks.timing import Row, step_times
 
-PEERS = ["tinympc==0.0.8", "do-mpc==5.1.2", "casadi==3.7.2"]
+PEERS = ["tinympc==0.0.8", "do-mpc==5.1.2", "casadi==3.8.2"]
 HORIZON = 20
 SUBSAMPLES = 12  # 24 s a sample, so that the plant settles in about HORIZON samples
 AMBIENT = 21.0
@@ -162,7 +162,7 @@ def horizon_of(step):
 def peer_rows(quick):
     tinympc, do_mpc = import_peers()
     makers = our_step, lambda _: tinympc_controller(tinympc), lambda _: do_mpc_controller(do_mpc)
-    with silenced():
+    with silenced(), warnings.catch_warnings(action="ignore"):
         runs, times = [after_learning(HEATERS, make) for make in makers], [[], [], []]
         for _ in range(3 if quick else 24):
             for (simulation, step), taken in zip(runs, times, strict=True):
