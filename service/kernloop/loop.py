@@ -243,7 +243,7 @@ class Loop:
         actuators.manual.fill(np.nan)
         actuators.since_takeover = 0 if state.performance.samples else actuators.since_takeover
         state.guards.armed, state.guards.outside = False, 0
-        state.guards.nearest.fill(np.inf)
+        state.guards.allowance.fill(np.inf)
 
     def set_setpoint(self, values: ArrayLike) -> None:
         """The setpoint for steps that carry none."""

@@ -38,15 +38,18 @@ class _StateType(types.Type):
         self.layout = layout  # field: (first word, type)
 
 
-class _Scalar:
-    def __init__(self, word: int, kind: type) -> None:
-        self.word, self.kind, self.view = word, kind, "_floats" if kind is float else "_words"
+def _scalar(word: int, kind: type) -> property:
+    def set_float(state: Any, value: float) -> None:
+        state._floats[word] = value
 
-    def __get__(self, state: Any, owner: type) -> Any:
-        return self if state is None else self.kind(getattr(state, self.view)[self.word])
+    def set_word(state: Any, value: int) -> None:
+        state._words[word] = int(value)
 
-    def __set__(self, state: Any, value: Any) -> None:
-        getattr(state, self.view)[self.word] = self.kind(value)
+    if kind is float:
+        return property(lambda state: state._floats[word], set_float)
+    if kind is bool:
+        return property(lambda state: state._words[word] != 0, set_word)
+    return property(lambda state: state._words[word], set_word)
 
 
 class _Reference:
@@ -85,7 +88,7 @@ class State:
                 cls._defaults[name] = cls.__dict__[name]
             if annotation in _SCALARS:
                 kind = _SCALARS[annotation]
-                setattr(cls, name, _Scalar(word, annotation))
+                setattr(cls, name, _scalar(word, annotation))
             else:
                 kind = getattr(annotation, "_numba_type_", None) or _array_type(annotation)
                 setattr(cls, name, _Reference(name, word, kind))

@@ -3,11 +3,12 @@
 import numpy as np
 
 from kernloop.config import LoopConfig
-from kernloop.control.design import MAX_FUTURE, Design
+from kernloop.control.design import Design
 from kernloop.control.kpca_nn import adopt_model
 from kernloop.control.loop_state import KPCA_NN, SHORTEST_SETTLING, LoopState, sizes_of
 from kernloop.control.observer import LONGEST_COAST, observe_rows
 from kernloop.control.record import MAX_SETTLING_TICKS, carry_over, make_record
+from kernloop.control.state_space import offsets_of, with_offsets
 from kernloop.models.model import Model, rescaled
 
 
@@ -16,7 +17,7 @@ def resize_record(
 ) -> None:
     """Make room for lags of that many ticks. What was recorded stays, unless the ticks get finer."""
     old = state.record
-    future = max(future, MAX_FUTURE)
+    future = max(future, 2 * ticks)
     if stride != old.stride or ticks + 16 > old.memory or future >= len(old.signals) - old.capacity:
         state.record = make_record(sizes_of(config), stride, ticks, future)
         if stride % old.stride == 0:
@@ -49,10 +50,7 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     design.predictive.inputs[:] = plan[
         np.minimum(np.arange(len(design.predictive.inputs)), len(plan) - 1)
     ]
-    design.predictive.clock, design.predictive.widening = (
-        old.predictive.clock,
-        old.predictive.widening,
-    )
+    design.predictive.widening = old.predictive.widening
     design.predictive.least[:], design.predictive.most[:] = (
         old.predictive.least,
         old.predictive.most,
@@ -61,7 +59,7 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     if state.law == KPCA_NN:
         adopt_model(state.kpca_nn, config, model)
 
-    state.design, state.has_model, state.guards.armed = design, True, False
+    state.design, state.has_model = design, True
     state.sensors.steepest[:] = response.steepest
     state.sensors.fading = np.exp(
         -1 / (design.stride * (response.dead_time.max() + 5 + response.settling / 4))
@@ -73,12 +71,7 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
 
 def in_user_units(state: LoopState) -> Model:
     """The model in use, with the loads, gains and biases that the observer has found folded in."""
-    observer, model = state.design.observer, state.design.model
-    space, p, m = observer.space, model.outputs, model.inputs
-    offset, scale = np.zeros(state.centre.size), np.ones(state.centre.size)
-    newest = [space.loads + list(space.owner[space.loads :]).index(p + j) for j in range(m)]
-    offset[p : p + m] = observer.estimate[newest]
-    scale[p : p + m] += observer.estimate[space.gains : space.biases]
-    model = rescaled(model, offset, scale)
-    model.theta[model.row.size : model.first_weight] += observer.estimate[space.biases :]
+    observer = state.design.observer
+    (offsets,) = offsets_of(observer.space, observer.estimate[None])
+    model = with_offsets(state.design.model, offsets)
     return rescaled(model, -state.centre / state.half, 1 / state.half)

@@ -38,7 +38,7 @@ def run_forward(
 
 
 @kernel
-def forecast_errors(
+def run_from_rows(
     forecast: Forecast,
     space: StateSpace,
     estimates: Matrix,

@@ -31,12 +31,13 @@ class Watch(State):
 
 
 class Guards(State):
-    parts: Matrix  # (outputs, drivers) each driver's expected share of each output
+    parts: Matrix  # (outputs, drivers) each driver, delayed and lagged as each output feels it
     still: Watch  # since the reading last changed at all
     astray: Watch  # since the output last was at its setpoint, or followed a move
-    nearest: Vector  # the least by which each output has been out of range
+    allowance: Vector  # how far out of range each output began, until a law has brought it in
     outside: int = 0
     armed: bool = False
+    suspicious: bool = False  # a large move has not been answered yet
     culprit: int = 0  # the output that tripped
 
 
@@ -44,18 +45,19 @@ def make_guards(outputs: int, inputs: int, disturbances: int) -> Guards:
     parts, y = np.zeros((outputs, inputs + disturbances)), np.zeros(outputs)
     watch = Watch(y=y, r=y, u=np.zeros((outputs, inputs)), parts=parts, overdue=y.astype(int))
     return Guards(
-        parts=parts, still=watch.copy(), astray=watch.copy(), nearest=np.full(outputs, np.inf)
+        parts=parts, still=watch.copy(), astray=watch.copy(), allowance=np.full(outputs, np.inf)
     )
 
 
 @kernel
-def runs_away(guards: Guards, y: Vector) -> bool:
-    """Out of range for two ticks, and well beyond the nearest that it has been."""
+def runs_away(guards: Guards, y: Vector, in_control: bool) -> bool:
+    """Well out of range for two ticks."""
     away = False
     for i in range(y.size):
         excess = max(abs(y[i]) - 1.0, 0.0)
-        guards.nearest[i] = min(guards.nearest[i], excess)
-        if excess > guards.nearest[i] + RUNAWAY_MARGIN:
+        if guards.allowance[i] == np.inf or (in_control and excess == 0.0):
+            guards.allowance[i] = excess
+        if excess > guards.allowance[i] + RUNAWAY_MARGIN:
             away, guards.culprit = True, i
     guards.outside = guards.outside + 1 if away else 0
     return guards.outside >= 2
@@ -71,11 +73,13 @@ def _anchor(watch: Watch, i: int, parts: Matrix, signals: Matrix, k: int, r: flo
 
 
 @kernel
-def _expected(watch: Watch, i: int, parts: Matrix, signals: Matrix, k: int, move: float) -> float:
+def _expected(
+    watch: Watch, i: int, parts: Matrix, gain: Matrix, signals: Matrix, k: int, move: float
+) -> float:
     """The change due since the anchor; 0 unless a move of that size is clearly behind it."""
     net = gross = driven = 0.0
     for j in range(parts.shape[1]):
-        part = parts[i, j] - watch.parts[i, j]
+        part = gain[i, j] * (parts[i, j] - watch.parts[i, j])
         net, gross = net + part, gross + abs(part)
         if j < watch.u.shape[1] and abs(signals[k - 1, watch.y.size + j] - watch.u[i, j]) >= move:
             driven += abs(part)
@@ -88,31 +92,33 @@ def unanswered(
 ) -> int:
     """The alarm that the newest row calls for, or OK."""
     parts, still, astray = guards.parts, guards.still, guards.astray
+    guards.suspicious = False
     for i in range(r.size):
         slowest = 0.0
         for j in range(parts.shape[1]):
             dead_time, lag = min(response.dead_time[i, j], k - 1), response.lag[i, j]
-            target = response.gain[i, j] * signals[k - 1 - dead_time, r.size + j]
+            target = signals[k - 1 - dead_time, r.size + j]
             parts[i, j] += (target - parts[i, j]) / (1.0 + lag if guards.armed else 1.0)
             slowest = max(slowest, dead_time + lag)
         y, band = signals[k, i], noise_band(sensors, i)
 
         if y != still.y[i] or not guards.armed:
             _anchor(still, i, parts, signals, k, r[i])
-        due = abs(_expected(still, i, parts, signals, k, FROZEN_MOVE))
+        due = abs(_expected(still, i, parts, response.gain, signals, k, FROZEN_MOVE))
         frozen = due > max(FROZEN_EFFECT, 4.0 * resolution(sensors, i))
         still.overdue[i] = still.overdue[i] + 1 if frozen else 0
         if still.overdue[i] > SHORTEST_WAIT + 0.15 * slowest:
             guards.culprit = i
             return Status.FROZEN_SENSOR.value
 
-        due = _expected(astray, i, parts, signals, k, DEAD_MOVE)
+        due = _expected(astray, i, parts, response.gain, signals, k, DEAD_MOVE)
         large = abs(due) > max(DEAD_EFFECT, 3.0 * band)
         share = (y - astray.y[i]) / due if large else 0.0
         on_target = abs(y - r[i]) < band + 0.005 or (y - r[i]) * (astray.y[i] - r[i]) < 0.0
         if on_target or share > ANSWERED or not guards.armed:
             _anchor(astray, i, parts, signals, k, r[i])
         astray.overdue[i] = astray.overdue[i] + 1 if large else 0
+        guards.suspicious |= frozen or astray.overdue[i] > slowest
         if astray.overdue[i] > SHORTEST_WAIT + 2.0 * slowest:
             guards.culprit = i
             return Status.REVERSED_GAIN.value if share < REVERSED else Status.DEAD_ACTUATOR.value

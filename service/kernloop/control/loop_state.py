@@ -4,7 +4,7 @@ import numpy as np
 
 from kernloop.config import MAX_PREVIEW, LoopConfig
 from kernloop.control.actuators import Actuators, make_actuators
-from kernloop.control.design import MAX_FUTURE, Design, blank_design
+from kernloop.control.design import Design, blank_design
 from kernloop.control.guards import Guards, make_guards
 from kernloop.control.indices import Performance, make_performance
 from kernloop.control.kpca_nn import KpcaNn, make_kpca_nn
@@ -118,7 +118,7 @@ def make_loop_state(config: LoopConfig) -> LoopState:
         actuators=actuators,
         sensors=make_sensors(p),
         setpoint=make_setpoint(p),
-        record=make_record(sizes, stride, settling, MAX_FUTURE),
+        record=make_record(sizes, stride, settling, 2 * settling),
         probe=make_probe(config),
         schedule=make_schedule(sum(sizes), p),
         design=blank_design(config),

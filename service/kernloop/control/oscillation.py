@@ -16,6 +16,7 @@ HALF_CYCLES = 6
 SMALLEST_SWING = 0.008  # peak to peak
 STRAIN = 0.5  # a swing of an input, peak to peak, that is too large to put up with
 MILD = 0.04  # swings under this, as from a sticking valve, earn one level at most
+LARGE_MOVE, THRASHING = 0.2, 16.0  # of an input: swings need not be regular to be too much
 VIOLENT = 0.2  # swings of this size are acted on a cycle sooner
 PID_LEVEL, TRIP_LEVEL = 3, 5
 PATIENCE = 3  # settling times of calm before the level falls by one
@@ -37,6 +38,7 @@ class Oscillation(State):
     strikes: int = 0  # the level that it last rose to; a better model lowers only the level
     last_swing: float = 0.0  # when the level last rose
     last_half_period: float = 0.0
+    thrashing: float = 0.0  # the inputs' recent travel, in large moves
     calm: int = 0
     patience: float = PATIENCE
 
@@ -82,6 +84,15 @@ def _completes_a_run(watch: Oscillation, i: int, error: float, smallest: float) 
 
 
 @kernel
+def _raise_level(watch: Oscillation, swing: float, half_period: float) -> None:
+    watch.level = watch.strikes = max(watch.level, watch.strikes) + 1
+    watch.last_swing, watch.last_half_period = swing, half_period
+    watch.patience = min(2.0 * watch.patience, 1000.0)
+    watch.calm, watch.thrashing = 0, 0.0
+    watch.count.fill(0)
+
+
+@kernel
 def watch_oscillation(
     watch: Oscillation, sensors: Sensors, signals: Matrix, k: int, r: Vector, settling: int
 ) -> bool:
@@ -117,8 +128,14 @@ def watch_oscillation(
             watch.level = watch.strikes = watch.level - unmoved
             watch.last_swing = 0.0
             return False
-        watch.level = watch.strikes = max(watch.level, watch.strikes) + 1
-        watch.last_swing, watch.last_half_period = swing, watch.half_period[i]
-        watch.patience = min(2.0 * watch.patience, 1000.0)
+        _raise_level(watch, swing, watch.half_period[i])
+        return True
+
+    move = 0.0
+    for column in range(r.size, r.size + watch.u_low.shape[1]):
+        move = max(move, abs(signals[k - 1, column] - signals[k - 2, column]) - LARGE_MOVE)
+    watch.thrashing += move - watch.thrashing / max(settling, 20)
+    if watch.thrashing > THRASHING:
+        _raise_level(watch, 0.0, 2.0 + settling / 8)
         return True
     return False

@@ -24,7 +24,9 @@ class Pid(State):
     running: bool = False
 
 
-def tune_pid(steps: Cube, response: Response, weight: Vector, sensor: Vector, inputs: int) -> Pid:
+def tune_pid(
+    steps: Cube, response: Response, weight: Vector, sensor: Vector, inputs: int, speed: float
+) -> Pid:
     """Pair by the relative gain array, then take the most integral action that stays robust."""
     gain = response.gain[:, :inputs]
     relative = gain * np.linalg.pinv(gain).T
@@ -43,6 +45,7 @@ def tune_pid(steps: Cube, response: Response, weight: Vector, sensor: Vector, in
             share = np.clip(relative[i, j], 1e-3, 1.0) if inputs == len(gain) else 1.0
             gains[i, :3] *= sign * share / np.sqrt(min(gain.shape))
             paired[i] = j
+    gains[:, :3] *= min(speed, 1 + 0.3 * np.log(max(speed, 1.0)))  # within the gain margin
     return Pid(paired=paired, gains=gains, last=np.zeros((len(gain), 3)))
 
 

@@ -23,103 +23,79 @@ from kernloop.models.model import Kind
 from kernloop.state import Cube, Indices, Matrix, State, Vector
 
 MAX_LINEARISATIONS = 3
-MAX_REWEIGHTINGS = 12
+MAX_REWEIGHTINGS = 16
+SETTLED_STEP = 0.004  # a smaller change of the plan ends the reweighting,
+RELINEARISED_STEP = 0.05  # and a larger one calls for a new linearisation
+MOVE_SOFTNESS = 0.005
 RANGE_EDGE = 0.97  # where the penalty on leaving the output range starts
 RANGE_STIFFNESS = 3000.0
 RATE_STIFFNESS = 300.0
 KNOT_GROWTH = 1.7
 POINT_GROWTH = 0.12
-TAIL = 0.3
-ALIGNED = 0
-LAST_KNOT = 0.5
+TAIL = 0.3  # the last error stands for this share of the horizon more
+
+
+class Tuning(State):
+    weight: Vector  # (outputs,)
+    error_softness: Vector
+    move_cost: Vector  # (inputs,)
+    rate: Vector  # largest change in a tick
+    slowness: float  # ticks: the time constant that a speed under 1 asks for
+    lookahead: int  # ticks for which a ramping setpoint is expected to go on
 
 
 class Predictive(State):
-    weight: Vector  # (outputs,)
-    move_cost: Vector  # (inputs,)
-    error_softness: Vector  # (outputs,)
-    move_softness: Vector  # (inputs,)
-    rate: Vector  # (inputs,) largest change in a tick
+    tuning: Tuning
     smoothing: Vector  # (inputs,) the weight of a squared move against a squared error
-    least_smoothing: Vector  # that weight when the loop is not detuned
     least: Vector  # (inputs,) how far the model is trusted, which is at most to the limits
     most: Vector
     widening: float = 0.0  # of that range, each tick
-    lookahead: int  # ticks for which a ramping setpoint is expected to go on
-    gaps: Indices
-    grains: Indices
-    clock: int = 0
-    knots: Indices  # (knots,) ticks from now
+    knots: Indices  # ticks from now
+    knot_before: Indices  # (horizon,) the plan at tick t is between this knot and the next,
+    blend: Vector  # and this far along
     points: Indices  # the ticks at which the error is counted,
     spans: Vector  # and how many ticks each stands for
     reference: Matrix  # (horizon, outputs)
     inputs: Matrix  # (horizon, inputs) the last plan
     forecast: Forecast
     sensitivity: Cube  # (horizon, outputs, knots * inputs): d y / d (inputs at the knots)
-    knot_before: Indices  # (horizon,) the plan at tick t is between this knot and the next,
-    blend: Vector  # (horizon,) and this far along
-    start: Vector  # the knots' values about which the model was linearised
-    change: Vector
-    problem: BoxProblem
+    problem: BoxProblem  # its x is the inputs at the knots
+    start: Vector  # the x about which the model was linearised
+    step: Vector
+    planned: Matrix  # (points, outputs) the outputs under x
 
 
-def make_predictive(
-    space: StateSpace, horizon: int, dead_time: int, **tuning: Vector | int
-) -> Predictive:
+def make_predictive(space: StateSpace, tuning: Tuning, horizon: int, delay: int) -> Predictive:
     outputs, inputs = space.y.size, space.model.inputs
-    knots, points = [0], [0]
-    reach = (horizon - dead_time) * LAST_KNOT
-    if ALIGNED:
-        grains = [1]
-        while sum(grains) + 2 ** ((len(grains) - 1) // ALIGNED) - 1 <= reach:
-            grains.append(2 ** ((len(grains) - 1) // ALIGNED))
-        knots, gaps = grains, [1] * len(grains)
-    else:
-        while (knot := max(knots[-1] + 1, round(knots[-1] * KNOT_GROWTH))) <= reach:
-            knots.append(knot)
-        gaps, grains = np.diff(knots, prepend=0), [1] * len(knots)
-    points = [int(min(space.first_lag.min(), horizon - 1))]
+    knots, points = [0], [int(space.first_lag.min())]
+    while (knot := max(knots[-1] + 1, round(knots[-1] * KNOT_GROWTH))) <= (horizon - delay) / 2:
+        knots.append(knot)
     while points[-1] < horizon - 1:
-        gap = 1 + int(POINT_GROWTH * max(points[-1] - dead_time, 0))
+        gap = 1 + int(POINT_GROWTH * max(points[-1] - delay, 0))
         points.append(min(points[-1] + gap, horizon - 1))
     spans = np.diff(points, prepend=points[0] - 1).astype(float)
     spans[-1] += TAIL * horizon
+    blend, knot_before = np.modf(np.interp(range(horizon), knots, range(len(knots))))
     size = len(knots) * inputs
     return Predictive(
+        tuning=tuning,
+        smoothing=np.zeros(inputs),
         least=np.full(inputs, -1.0),
         most=np.full(inputs, 1.0),
-        gaps=np.array(gaps),
-        grains=np.array(grains),
         knots=np.array(knots),
+        knot_before=knot_before.astype(int),
+        blend=blend,
         points=np.array(points),
         spans=spans,
         reference=np.zeros((horizon, outputs)),
         inputs=np.zeros((horizon, inputs)),
         forecast=make_forecast(space, horizon),
         sensitivity=np.zeros((horizon, outputs, size)),
-        knot_before=np.zeros(horizon, int),
-        blend=np.zeros(horizon),
-        start=np.zeros(size),
-        change=np.zeros(size),
         problem=make_box_problem(size),
-        **tuning,
+        start=np.zeros(size),
+        step=np.zeros(size),
+        planned=np.zeros((len(points), outputs)),
     )
-
-
-@kernel
-def _place_knots(law: Predictive) -> None:
-    law.clock += 1
-    law.knots[0] = 0
-    for b in range(1, law.knots.size):
-        earliest = law.clock + law.knots[b - 1] + law.gaps[b]
-        law.knots[b] = (earliest + law.grains[b] - 1) // law.grains[b] * law.grains[b] - law.clock
-    b = 0
-    for t in range(law.blend.size):
-        if b + 1 < law.knots.size and t >= law.knots[b + 1]:
-            b += 1
-        law.knot_before[t], law.blend[t] = b, 0.0
-        if b + 1 < law.knots.size:
-            law.blend[t] = (t - law.knots[b]) / (law.knots[b + 1] - law.knots[b])
 
 
 @kernel
@@ -166,15 +142,17 @@ def _linearise(law: Predictive, observer: Observer, signals: Matrix, k: int) -> 
 @kernel
 def _weigh_errors(law: Predictive) -> None:
     problem = law.problem
-    for a in range(law.change.size):
-        law.change[a] = problem.x[a] - law.start[a]
+    for a in range(law.step.size):
+        law.step[a] = problem.x[a] - law.start[a]
     for point in range(law.points.size):
         t = law.points[point]
-        for i in range(law.weight.size):
+        for i in range(law.tuning.weight.size):
             row = law.sensitivity[t, i]
-            y = law.forecast.y[t, i] + dot(row, law.change)
+            y = law.planned[point, i] = law.forecast.y[t, i] + dot(row, law.step)
             error = y - law.reference[t, i]
-            weight = law.weight[i] / math.sqrt(error * error + law.error_softness[i] ** 2)
+            weight = law.tuning.weight[i] / math.sqrt(
+                error * error + law.tuning.error_softness[i] ** 2
+            )
             pull = weight * error
             if abs(y) > RANGE_EDGE:
                 weight += RANGE_STIFFNESS
@@ -189,18 +167,20 @@ def _weigh_errors(law: Predictive) -> None:
 def _weigh_moves(law: Predictive, previous: Vector) -> None:
     problem, m = law.problem, previous.size
     typical = 0.0  # the weight of the first error that the plan can change, as it now stands
-    for i in range(law.weight.size):
+    for i in range(law.tuning.weight.size):
         error = law.forecast.y[law.points[0], i] - law.reference[law.points[0], i]
-        typical = max(typical, law.weight[i] * math.sqrt(error**2 + law.error_softness[i] ** 2))
+        typical = max(
+            typical, law.tuning.weight[i] * math.sqrt(error**2 + law.tuning.error_softness[i] ** 2)
+        )
     for a in range(problem.x.size):
         j = a % m
         move = problem.x[a] - (previous[j] if a < m else problem.x[a - m])
         ticks = 1 if a < m else law.knots[a // m] - law.knots[a // m - 1]
-        weight = law.move_cost[j] / math.sqrt(move**2 + law.move_softness[j] ** 2)
+        weight = law.tuning.move_cost[j] / math.sqrt(move**2 + MOVE_SOFTNESS**2)
         weight += law.smoothing[j] / (typical * ticks)
         pull = weight * move
         if a >= m:
-            fastest = law.rate[j] * ticks
+            fastest = law.tuning.rate[j] * ticks
             if abs(move) > fastest:
                 stiffness = RATE_STIFFNESS / fastest
                 weight += stiffness
@@ -214,24 +194,49 @@ def _weigh_moves(law: Predictive, previous: Vector) -> None:
 
 
 @kernel
+def _share_before(edge: float, old: float, new: float) -> float:
+    """How much of the way from old to new takes it only just past +-edge, if it was inside."""
+    if abs(old) > edge or abs(new) < 1.01 * edge:
+        return 1.0
+    return (math.copysign(1.005 * edge, new) - old) / (new - old)
+
+
+@kernel
+def _step_length(law: Predictive, m: int) -> float:
+    """The QP knew only the penalties that were already felt, so stop where the next one starts."""
+    x, step, length = law.problem.x, law.step, 1.0
+    for point in range(law.points.size):
+        for i in range(law.tuning.weight.size):
+            y, row = law.planned[point, i], law.sensitivity[law.points[point], i]
+            length = min(length, _share_before(RANGE_EDGE, y, y + dot(row, step)))
+    for b in range(1, law.knots.size):
+        for j in range(m):
+            a, fastest = b * m + j, law.tuning.rate[j] * (law.knots[b] - law.knots[b - 1])
+            new = x[a] - x[a - m]
+            length = min(length, _share_before(fastest, new - step[a] + step[a - m], new))
+    return length
+
+
+@kernel
 def _improve(law: Predictive, previous: Vector) -> None:
     """Minimise the cost on the linearised model."""
-    problem, m = law.problem, previous.size
+    problem, step, m = law.problem, law.step, previous.size
     for _ in range(MAX_REWEIGHTINGS):
         problem.hessian.fill(0.0)
         problem.slope.fill(0.0)
         _weigh_errors(law)
         _weigh_moves(law, previous)
-        for a in range(problem.x.size):
+        for a in range(step.size):
             problem.slope[a] -= dot(problem.hessian[a], problem.x)  # from about x to about 0
-        copy(problem.x, law.change)
+        copy(problem.x, step)
         solve_box(problem)
         settled = True
-        for a in range(problem.x.size):
-            size = abs(problem.x[a] - previous[a % m])
-            settled &= abs(problem.x[a] - law.change[a]) < 0.02 * size + 0.004
+        for a in range(step.size):
+            step[a] = problem.x[a] - step[a]
+            settled &= abs(step[a]) < 0.02 * abs(problem.x[a] - previous[a % m]) + SETTLED_STEP
         if settled:
             return
+        add_scaled(_step_length(law, m) - 1.0, step, problem.x)
 
 
 @kernel
@@ -259,11 +264,10 @@ def predictive_move(
 ) -> None:
     """Replace u, the last move, by the next one in [low, high]. Rows from k on are overwritten."""
     problem, m = law.problem, u.size
-    _place_knots(law)
     for a in range(problem.x.size):
         j, t = a % m, law.knots[a // m]
-        problem.low[a] = clip(law.least[j], low[j] - law.rate[j] * t, high[j])
-        problem.high[a] = clip(law.most[j], low[j], high[j] + law.rate[j] * t)
+        problem.low[a] = clip(law.least[j], low[j] - law.tuning.rate[j] * t, high[j])
+        problem.high[a] = clip(law.most[j], low[j], high[j] + law.tuning.rate[j] * t)
         planned = law.inputs[min(t + 1, law.blend.size - 1), j]
         problem.x[a] = clip(planned, problem.low[a], problem.high[a])
     for _ in range(1 if observer.space.model.kind == Kind.LINEAR else MAX_LINEARISATIONS):
@@ -272,7 +276,7 @@ def predictive_move(
         farthest = 0.0
         for a in range(problem.x.size):
             farthest = max(farthest, abs(problem.x[a] - law.start[a]))
-        if farthest < 0.05:
+        if farthest < RELINEARISED_STEP:
             break
     _interpolate(law)
     copy(problem.x, u)

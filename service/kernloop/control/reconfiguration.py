@@ -4,11 +4,13 @@ import numpy as np
 
 from kernloop.config import LoopConfig, Signal
 from kernloop.control.adoption import adopt
-from kernloop.control.design import retuned
+from kernloop.control.design import Design, retuned
 from kernloop.control.loop_state import LoopState, make_loop_state
+from kernloop.control.observer import make_observer
 from kernloop.control.setpoint import take_setpoint
-from kernloop.control.state_space import Noise
+from kernloop.control.state_space import offsets_of, with_offsets
 from kernloop.models.model import rescaled
+from kernloop.state import Vector
 
 
 def _corresponds(old: list, new: list) -> bool:
@@ -72,7 +74,7 @@ def _keep_learning(
     stride = whole_multiple(old.record.stride * before.sample_time, config.sample_time)
     if not stride or (not old.has_model and config.settling_time != before.settling_time):
         return
-    p, shared = len(config.outputs), old.centre.size
+    shared = old.centre.size
     offset = (state.centre[:shared] - old.centre) / old.half
     scale = state.half[:shared] / old.half
     same_record = shared == state.centre.size and stride == old.record.stride
@@ -86,7 +88,7 @@ def _keep_learning(
     state.schedule.accepted, state.schedule.attempts = old.schedule.accepted, old.schedule.attempts
     state.schedule.interval, state.schedule.news = old.schedule.interval, old.schedule.pending
     if unchanged:
-        state.sensors, state.oscillation = old.sensors, old.oscillation
+        state.sensors, state.oscillation, state.guards = old.sensors, old.oscillation, old.guards
         state.probe = old.probe.replace(largest=state.probe.largest)
     if not old.has_model or config.controller.nominal_gain not in (
         None,
@@ -94,20 +96,28 @@ def _keep_learning(
     ):
         return
 
-    was, noise = old.design, old.design.observer.noise
-    model = rescaled(was.model, offset, scale).replace(disturbances=len(config.disturbances))
-    noise = Noise(
-        sensor=noise.sensor / scale[:p] ** 2, drift=noise.drift, agitation=noise.agitation
-    )
-    d_x = was.d_x * scale[model.signal] / scale[:p, None]
-    observer = was.observer.replace(space=was.observer.space.replace(model=model), noise=noise)
-    moved = was.replace(observer=observer, d_x=d_x, stride=stride, errors=was.errors / scale[:p])
-    design = retuned(moved, config)
     same_law = unchanged and state.law == old.law
+    was = old.design if unchanged else _in_new_units(old.design, offset, scale, config)
+    design = retuned(was.replace(stride=stride), config)
     if same_law:
-        design.observer, state.design, state.driving = was.observer, was, old.driving
-        state.actuators.since_takeover, state.wanted[:] = old.actuators.since_takeover, old.wanted
+        design.observer, design.provenance = was.observer, was.provenance
+        state.design, state.driving, state.wanted[:] = was, old.driving, old.wanted
+        state.actuators.since_takeover = old.actuators.since_takeover
     adopt(state, config, design, 0 if same_law else None)
     state.schedule.fresh = old.schedule.fresh
     if config.model_kind != before.model_kind:
         state.schedule.news = state.schedule.forced = True
+
+
+def _in_new_units(design: Design, offset: Vector, scale: Vector, config: LoopConfig) -> Design:
+    """Its model, noise and Jacobian, which is all that retuning reads."""
+    old, y_scale = design.observer, scale[: len(config.outputs)]
+    (offsets,) = offsets_of(old.space, old.estimate[None])
+    model = rescaled(with_offsets(design.model, offsets), offset, scale)
+    model.disturbances = len(config.disturbances)
+    noise = old.noise.replace(sensor=old.noise.sensor / y_scale**2)
+    return design.replace(
+        observer=make_observer(model, noise, design.response.settling),
+        d_x=design.d_x * scale[model.signal] / y_scale[:, None],
+        provenance=design.provenance.replace(errors=design.provenance.errors / y_scale),
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernloop.config import LoopConfig
 from kernloop.control.adoption import adopt, resize_record
+from kernloop.control.learning.incumbent import Incumbent
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
 from kernloop.control.oscillation import PID_LEVEL
@@ -27,7 +28,7 @@ def begin_test(state: LoopState, config: LoopConfig) -> None:
         settling, deadline = state.settling if state.has_model else settling, LONGEST_UNSTATED_TEST
     start_probe(state.probe, settling, deadline)
     state.schedule.pending = state.refit_due = state.driving = False
-    state.guards.nearest.fill(np.inf)
+    state.guards.armed = False
 
 
 def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
@@ -46,7 +47,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
     )
     if state.probe.running or not state.has_model:
         return replace(job, passive=not state.probe.running)
-    model = state.design.model
+    design, model = state.design, state.design.model
     modelled = set(model.signal[model.column].tolist())
     overlooked = any(
         column not in modelled and np.ptp(job.signals[record.memory :, column]) > 0.02
@@ -55,8 +56,9 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
     routine = schedule.attempts < SEARCHES or schedule.attempts % SEARCHES == 0
     return replace(
         job,
-        incumbent=state.design.copy(),
-        fresh=max(schedule.request_fresh, 10),
+        incumbent=Incumbent(
+            model.copy(), design.observer.noise, design.provenance, schedule.request_fresh
+        ),
         search=schedule.request_search or routine or overlooked,
         contest=not schedule.forced,
     )

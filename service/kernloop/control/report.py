@@ -107,7 +107,8 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
     steps *= state.half[:p, None] / state.half[p:]
     final = steps[-1]
     settles = np.abs(final - steps[3 * len(steps) // 4]) <= 0.1 * np.abs(steps).max(axis=0)
-    onset = np.maximum((steps != 0).argmax(axis=0) - 1, 0)
+    pulses = np.abs(np.diff(steps, axis=0))
+    onset = (pulses > 0.1 * pulses.max(axis=0)).argmax(axis=0)
     reached = (steps / np.where(final == 0, np.inf, final) >= 1 - np.exp(-1)).argmax(axis=0)
     shown = np.unique(
         np.linspace(0, min(1.5 * response.settling + 2, len(steps) - 1), PLOTTED_POINTS).astype(int)
@@ -132,7 +133,7 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
             ],
         },
         "prediction_error": {
-            "time": (tick * np.arange(1, len(design.errors) + 1)).tolist(),
-            "values": [_values(curve) for curve in (design.errors * state.half[:p]).T],
+            "time": (tick * np.arange(1, len(design.provenance.errors) + 1)).tolist(),
+            "values": [_values(curve) for curve in (design.provenance.errors * state.half[:p]).T],
         },
     }

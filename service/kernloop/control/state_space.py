@@ -15,7 +15,7 @@ import numpy as np
 
 from kernloop.compiled import kernel
 from kernloop.linalg import add_scaled, copy
-from kernloop.models.model import Model, predict
+from kernloop.models.model import Model, predict, rescaled
 from kernloop.state import Indices, Matrix, State, Vector
 
 MAX_LOAD_TAPS = 3
@@ -114,6 +114,21 @@ def make_state_space(model: Model) -> StateSpace:
         motion=np.zeros(len(directions)),
         scratch=np.zeros((states, states)),
     )
+
+
+def offsets_of(space: StateSpace, states: Matrix) -> Matrix:
+    """From each row of states: the inputs' loads, their gain errors, then the outputs' biases."""
+    newest_loads = space.directions[: space.model.inputs].argmax(axis=1)
+    return np.c_[states[:, newest_loads], states[:, space.gains :]]
+
+
+def with_offsets(model: Model, offsets: Vector) -> Model:
+    """The model that needs no offsets to predict what this one does with them."""
+    load, gain_error, bias = np.split(offsets, [model.inputs, 2 * model.inputs])
+    around = (model.outputs, model.disturbances)
+    model = rescaled(model, np.pad(load, around), 1 + np.pad(gain_error, around))
+    model.theta[model.row.size : model.first_weight] += bias
+    return model
 
 
 @kernel

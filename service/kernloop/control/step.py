@@ -4,7 +4,6 @@ import math
 
 from kernloop.compiled import kernel
 from kernloop.control.actuators import ease_in, move_towards, take_applied
-from kernloop.control.design import detune
 from kernloop.control.guards import runs_away, unanswered
 from kernloop.control.indices import add_error, add_move
 from kernloop.control.kpca_nn import kpca_nn_detune, kpca_nn_learn, kpca_nn_move, kpca_nn_restart
@@ -19,6 +18,7 @@ from kernloop.control.schedule import doubt_model, note_tick, request_refit
 from kernloop.control.sensors import FARTHEST_DISTURBANCE, resolution, screen
 from kernloop.control.setpoint import fill_reference, take_setpoint, watch_for_ramps
 from kernloop.control.stall import is_stalled
+from kernloop.control.tuning import slow_down
 from kernloop.linalg import copy
 from kernloop.models.model import gather, predict
 from kernloop_client.codes import Mode, Status
@@ -121,11 +121,12 @@ def _trip(state: LoopState, alarm: int) -> None:
 def _guard(state: LoopState) -> int:
     """The alarm that this tick calls for, or OK."""
     record, response, r = state.record, state.design.response, state.setpoint.targets[0]
-    if runs_away(state.guards, state.now[: r.size]):
+    if runs_away(state.guards, state.now[: r.size], state.driving):
         return Status.COMMISSIONING_FAILED.value if state.probe.running else Status.RUNAWAY.value
     if state.probe.running:
         return Status.OK.value
     watch, schedule = state.oscillation, state.schedule
+    watch.thrashing *= schedule.calm > 0  # a new setpoint or disturbance explains large moves
     if watch_oscillation(watch, state.sensors, record.signals, record.k, r, response.settling):
         doubt_model(schedule, record, int(HALF_CYCLES * watch.last_half_period))
     overridden = state.actuators.overridden.any()
@@ -149,7 +150,7 @@ def _decide(state: LoopState) -> None:
     actuators, p, level = state.actuators, record.outputs, state.oscillation.level
     for j in range(u.size):
         centre, half = state.centre[p + j], state.half[p + j]
-        rest_of_tick = design.predictive.rate[j] * (1.0 - 1.0 / record.stride)
+        rest_of_tick = min(actuators.rate[j] / half, 2.0) * (record.stride - 1)
         u[j] = (actuators.command[j] - centre) / half
         state.low[j] = max((actuators.low[j] - centre) / half - rest_of_tick, -1.0)
         state.high[j] = min((actuators.high[j] - centre) / half + rest_of_tick, 1.0)
@@ -175,10 +176,15 @@ def _decide(state: LoopState) -> None:
         )
     else:
         law = design.predictive
-        detune(design, state.oscillation.last_half_period * (2.0**level - 1.0) / 2)
+        slow_down(
+            law,
+            design.observer,
+            design.response,
+            state.oscillation.last_half_period * (2.0**level - 1.0) / 2,
+        )
         widen_trust(law)
         watch_for_ramps(setpoint)
-        fill_reference(setpoint, record.stride, law.lookahead, law.reference)
+        fill_reference(setpoint, record.stride, law.tuning.lookahead, law.reference)
         predictive_move(law, design.observer, record.signals, record.k, state.low, state.high, u)
 
 
@@ -217,7 +223,8 @@ def _ask_for_refit(state: LoopState) -> None:
     if state.frozen or state.probe.running or state.alarm != Status.OK or learns_itself:
         return
     played_out = schedule.calm > state.settling // 4 or schedule.waited >= 1.5 * schedule.interval
-    if schedule.news and schedule.waited >= schedule.interval and played_out:
+    doubtful = state.guards.armed and state.guards.suspicious
+    if not doubtful and schedule.news and schedule.waited >= schedule.interval and played_out:
         request_refit(schedule, state.record, state.sensors)
 
 
@@ -251,6 +258,7 @@ def advance(state: LoopState) -> bool:
         _drive(state, ticked)
     if state.alarm != Status.OK or status == Status.READINGS_LOST:
         copy(actuators.safe, actuators.command)
+        state.guards.allowance.fill(math.inf)
         state.driving, state.guards.armed, actuators.since_takeover = False, False, 0
     elif state.mode == Mode.MANUAL and not state.probe.running:
         move_towards(actuators, actuators.manual)

@@ -21,7 +21,7 @@ from kernloop.control.state_space import Noise, first_noise, input_reach, make_s
 from kernloop.models.model import Model, gradients, predictions, with_theta
 from kernloop.state import Indices, Matrix, Vector
 
-JUMP_SCORE = (25.0, 80.0, 50.0, 50.0)  # r^2 / N that a step of a load, gain, bias, output needs
+JUMP_SCORE = (25.0, 40.0, 50.0, 50.0)  # r^2 / N that a step of a load, gain, bias, output needs
 LARGEST_JUMP = 0.3**2
 MOST_DRIFT = 0.05**2
 MOST_AGITATION = 0.3**2
@@ -50,9 +50,9 @@ class Fit:
     cost: float = np.inf  # -2 log-likelihood, with the price of the jumps and the ridge
 
 
-def start_fit(model: Model, noise: Noise, data: Data, spread: float = 0.01) -> Fit:
+def start_fit(model: Model, noise: Noise, data: Data) -> Fit:
     jumps = np.zeros((len(data.restarts), noise.drift.size))
-    return Fit(model, noise, jumps, model.theta[model.first_weight :].copy(), spread)
+    return Fit(model, noise, jumps, model.theta[model.first_weight :].copy(), 1.0)
 
 
 def run_filter(fit: Fit, data: Data) -> Pass:
@@ -123,15 +123,21 @@ def solve_step(gram: Matrix, fit: Fit) -> Vector:
 
 
 def with_jumps_found(fit: Fit, data: Data) -> Fit:
-    """Under a generous drift each step shows only nearby, so they can all be found at once."""
-    drift = np.maximum(fit.noise.drift, first_noise(fit.model, fit.noise.sensor).drift)
-    loose = replace(fit, noise=fit.noise.replace(drift=drift))
-    for _ in range(2):
-        run = run_filter(loose, data)
-        loose = replace(loose, jumps=_revise_noise(loose, run, run.errors, data).jumps)
-    return replace(
-        fit, jumps=loose.jumps, noise=fit.noise.replace(drift=np.sqrt(drift * fit.noise.drift))
-    )
+    """Under a generous drift each step shows only nearby, so they can all be found at once.
+
+    Under a mean agitation a step of a gain does not pass for the model's error.
+    """
+    usual = first_noise(fit.model, fit.noise.sensor)
+    drift, agitation = np.maximum(fit.noise.drift, usual.drift), fit.noise.agitation.copy()
+    of_inputs = slice(-fit.model.outputs)
+    agitation[of_inputs] = np.minimum(agitation[of_inputs], 3 * usual.agitation[of_inputs])
+    probing = replace(fit, noise=fit.noise.replace(drift=drift, agitation=agitation))
+    for _ in range(3):
+        run = run_filter(probing, data)
+        found = _revise_noise(probing, run, run.errors, data).jumps
+        probing = replace(probing, jumps=np.where(fit.jumps > 0, fit.jumps, found))
+    between = fit.noise.replace(drift=np.sqrt(drift * fit.noise.drift))
+    return replace(fit, jumps=probing.jumps, noise=between)
 
 
 def row_costs(run: Pass) -> Vector:

@@ -74,7 +74,9 @@ def restructure(fit: Fit, data: Data) -> Fit:
     return fit
 
 
-def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed: int) -> list[Fit]:
+def improve(
+    fit: Fit, data: Data, kind: KindName, settings: ModelSettings, rng: np.random.Generator
+) -> list[Fit]:
     """The plausible ones of: the fit itself, and its neighbour, with a network if one earns it."""
     linear, least, run = _neighbour(fit, data)
     model = run.space.model
@@ -82,7 +84,7 @@ def improve(fit: Fit, data: Data, kind: KindName, settings: ModelSettings, seed:
     x = run.x[learned][:, term_positions(linear.model, model)]
     y = data.signals[data.first :, : model.outputs][learned]
     candidates = []
-    for grown in GROW[kind](linear.model, x, y, settings, np.random.default_rng(seed)):
+    for grown in GROW[kind](linear.model, x, y, settings, rng):
         grown.gain[:] = input_reach(linear.model)
         start = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())
         candidates += _cross_validated(start, run, data, SPREADS)

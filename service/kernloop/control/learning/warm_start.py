@@ -33,8 +33,7 @@ class WarmStartJob:
         config, ticket = self.config, ticket_of(self.config)
         if config.controller.law == "kpca-nn" and config.model_kind == "mlp":
             model = warm_model(config, self.signals)
-            x = np.nanmean(self.signals, axis=0)[model.signal][None]
-            return refit_of(ticket, design_for(model, config, 1, x))
+            return refit_of(ticket, design_for(model, config, 1))
         record, floor = self._record(), np.full(len(config.outputs), LEAST_NOISE**2)
         signals, quality = record.signals[: record.k + 1], record.quality[: record.k + 1]
         return RefitJob(

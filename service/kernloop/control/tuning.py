@@ -1,0 +1,69 @@
+"""How the predictive law is tuned from a model's step responses, and detuned when it oscillates."""
+
+import numpy as np
+
+from kernloop.compiled import kernel
+from kernloop.config import LoopConfig
+from kernloop.control.observer import Observer
+from kernloop.control.predictive import Predictive, Tuning, make_predictive
+from kernloop.control.record import MAX_SETTLING_TICKS
+from kernloop.control.response import Response, effect_after
+from kernloop.state import Cube, Vector
+
+SHORTEST_HORIZON = 6
+TRAVEL_COST = 0.12  # what a move costs, in samples of an error of its size
+RISK = 0.03  # the share of a move's effect that is taken to be wrong until feedback can see it
+ERROR_SOFTNESS = 3.0  # in standard deviations of the sensor's noise
+LEAST_ERROR_SOFTNESS = 0.003
+
+
+def output_weights(config: LoopConfig) -> Vector:
+    weights = np.array([output.weight for output in config.outputs])
+    return weights / weights.max()
+
+
+def tune_predictive(
+    observer: Observer, steps: Cube, response: Response, config: LoopConfig, stride: int
+) -> Predictive:
+    m, speed, weight = len(config.inputs), config.controller.speed, output_weights(config)
+    sizes, dead_times = np.abs(steps[:, :, :m]), response.dead_time[:, :m]
+    strength = np.abs(response.gain[:, :m])
+    matters = strength >= 0.2 * strength.max(axis=1, keepdims=True)
+    delay = int(observer.space.first_lag.max())
+    dead_time = max(int((dead_times * matters).max()), delay)  # with any inverse response
+    active = np.clip(response.settling - delay, SHORTEST_HORIZON, MAX_SETTLING_TICKS)
+    horizon = delay + int(max(active, 3 * (dead_time - delay)))
+
+    blind = np.minimum(2 * dead_times + 2, len(steps) - 1)
+    risk = RISK * weight @ (np.take_along_axis(sizes, blind[None], axis=0)[0] * blind / 2)
+    # A move that cost more than the error it could remove would never be made.
+    worthwhile = 0.25 * weight @ sizes[: horizon + 1].sum(axis=0) + 1e-6
+    noise = np.sqrt(observer.noise.sensor * stride)
+    rates = [(i.rate or np.inf) * config.sample_time / (i.span / 2) for i in config.inputs]
+    tuning = Tuning(
+        weight=weight,
+        move_cost=np.minimum((TRAVEL_COST / stride + risk) / speed**2, worthwhile),
+        error_softness=np.maximum(ERROR_SOFTNESS * noise, LEAST_ERROR_SOFTNESS),
+        rate=np.minimum(rates, 4.0) * stride,
+        slowness=(1 + dead_time / 2 + response.settling / 32) * max(1 / speed - 1, 0),
+        lookahead=int(dead_time + 0.1 * response.settling + 2),
+    )
+    return make_predictive(observer.space, tuning, horizon, delay)
+
+
+@kernel
+def slow_down(law: Predictive, observer: Observer, response: Response, ticks: float) -> None:
+    """Detune the loop to about that time constant. With 0 it runs as it was tuned."""
+    m, p = law.smoothing.size, observer.y.size
+    planning, noise, strongest = law.tuning.slowness + 0.25 * ticks, 0.0, 1e-6
+    for j in range(m):
+        law.smoothing[j] = (planning * effect_after(response, j, planning)) ** 2 if planning else 0
+    observer.ceiling.fill(1.0)
+    if ticks:
+        for i in range(p):
+            noise = max(noise, observer.noise.sensor[i], observer.sensor_floor[i])
+        for j in range(m):
+            strongest = max(strongest, effect_after(response, j, ticks))
+        # A Kalman filter's time constant is about sqrt(sensor noise / process noise as y sees it).
+        observer.ceiling.fill(noise / (ticks * strongest) ** 2)
+        observer.ceiling[2 * m + p :].fill(0.1 * noise / ticks**2)

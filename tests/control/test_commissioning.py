@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+from tests.control.rig import Bench, Heaters, Lags, Level
+
+
+def length_of_test(run):
+    return np.count_nonzero(run.status == "commissioning")
+
+
+@pytest.mark.parametrize("law", ["predictive", "kpca-nn", "pid"])
+def test_every_law_commissions_itself_within_two_and_a_half_settling_times(law):
+    run = Bench(Lags(delay=3), controller={"law": law}).run(400, 60)
+    assert 0 < length_of_test(run) <= 2.5 * 40
+    assert run.status[-1] == "ok"
+    assert run.y[-30:].mean() == pytest.approx(60, abs=0.1)
+
+
+def test_a_very_fast_plant_is_commissioned_in_sixty_samples():
+    run = Bench(Lags(lags=(0.5,)), settling_time=3).run(100, 60)
+    assert length_of_test(run) <= 60
+    assert run.y[-1] == pytest.approx(60, abs=0.3)
+
+
+def test_the_test_keeps_within_the_probe_and_the_rate():
+    run = Bench(Lags(gain=0.3), input={"probe": 6, "rate": 2}).run(85)
+    assert np.abs(run.u - 50).max() == pytest.approx(6)
+    assert np.abs(np.diff(run.u, axis=0, prepend=50)).max() <= 2 + 1e-12
+
+
+def test_a_cold_plant_with_its_input_at_a_limit_is_commissioned():
+    plant = Lags(gain=0.6, rest=32, start=0)
+    run = Bench(plant, input={"initial": 0}).run(400, 40)
+    assert run.u[: length_of_test(run)].max() <= 20
+    assert run.y[-1] == pytest.approx(40, abs=0.2)
+
+
+def test_a_plant_that_is_still_moving_is_commissioned():
+    run = Bench(Lags(lags=(15, 4), start=95), settling_time=60).run(500, 40)
+    assert length_of_test(run) <= 150
+    assert run.y[-1] == pytest.approx(40, abs=0.2)
+
+
+@pytest.mark.parametrize("outflow", [50, 42, 65])
+def test_an_integrator_stays_in_range_even_when_it_starts_out_of_balance(outflow):
+    run = Bench(Level(outflow), settling_time=100).run(800, 55)
+    assert run.y.min() > 0 and run.y.max() < 100
+    assert run.y[-50:].mean() == pytest.approx(55, abs=0.1)
+    assert run.u[-50:].mean() == pytest.approx(outflow, abs=0.5)
+
+
+def test_the_test_backs_off_near_the_edge_of_the_range():
+    run = Bench(Lags(gain=4, rest=92, delay=2)).run(300, 80)
+    assert run.y.max() < 100
+    assert run.y[-1] == pytest.approx(80, abs=0.3)
+
+
+@pytest.mark.parametrize("lag", [1, 12, 150])
+def test_a_settling_time_that_is_not_stated_is_found(lag):
+    bench = Bench(Lags(lags=(lag,), delay=lag // 4), settling_time=None)
+    run = bench.run(150 + 25 * lag, 60)
+    assert run.y[-1] == pytest.approx(60, abs=0.2)
+    # A lag is within 5% after three time constants.
+    assert bench.loop.learned()["settling_time"] == pytest.approx(3.25 * lag, rel=0.25, abs=2)
+
+
+def test_a_plant_that_does_not_answer_ends_at_the_safe_input_and_says_why():
+    bench = Bench(Lags(gain=0))
+    run = bench.run(200)
+    assert (run.status[-1], run.u[-1]) == ("commissioning_failed", 0)
+    assert "y0 did not answer" in bench.loop.report()["reason"]
+    bench.plant.gain[:] = 0.8
+    bench.loop.acknowledge()
+    assert bench.run(400, 40).y[-1] == pytest.approx(40, abs=0.2)
+
+
+def test_progress_rises_and_an_abort_returns_to_the_start_in_manual():
+    bench, progress = Bench(), []
+    for _ in range(3):
+        bench.run(20)
+        progress.append(bench.loop.report()["commissioning"]["progress"])
+    assert 0 < progress[0] < progress[1] < progress[2] < 1
+    bench.loop.abort_commissioning()
+    assert bench.run(5).u == pytest.approx(50)
+    assert bench.loop.report()["mode"] == "manual"
+
+
+def test_an_oversampled_plant_is_controlled_in_ticks_of_several_samples():
+    ranges = {"input": {"initial": 0}, "output": {"min": 15, "max": 85}}
+    bench = Bench(Heaters(), 0.04, 0.3223, sample_time=2.0, settling_time=1200, **ranges)
+    run = bench.run(2500, np.array([50, 42]))
+    assert bench.loop.learned()["sample_time"] == 6.0
+    assert run.y[-200:].mean(axis=0) == pytest.approx([50, 42], abs=0.25)
+
+
+@pytest.mark.parametrize("law", ["predictive", "pid"])
+def test_recorded_samples_stand_in_for_the_plant_test(law):
+    recorder, u = Bench(Lags(delay=2), mode="manual"), []
+    y = []
+    for level in np.random.default_rng(1).uniform(35, 65, 30).repeat(12):
+        y.append(recorder.read())
+        u.append([level])
+        recorder.plant.apply(u[-1])
+    bench = Bench(Lags(delay=2), controller={"law": law})
+    bench.loop.warm_start(u, y)
+    run = bench.run(120, 60)
+    assert set(run.status) == {"ok"}
+    assert run.y[-1] == pytest.approx(60, abs=0.3)

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+
+from kernloop import Loop
+from kernloop.control.learning.estimation import Data, run_filter, start_fit
+from kernloop.control.state_space import Noise
+from kernloop.models.model import linear_model
+from tests.control.rig import Bench, Lags, Level
+
+SETPOINTS = (58, 44, 62, 40, 55, 47)
+
+
+def exercise(bench, samples=50, **options):
+    return [bench.run(samples, r, **options) for r in SETPOINTS]
+
+
+def gain_of(bench):
+    return bench.loop.learned()["gains"][0][0]
+
+
+def test_the_filter_settles_at_the_riccati_solution_of_a_random_walk_in_noise():
+    # y = u + load: the innovations' variance is r + (q + sqrt(q^2 + 4 q r)) / 2.
+    q, r = 1e-4, 9e-4
+    model = linear_model([(0, 0), (1, 0)], np.array([[0.0, 1.0]]), np.zeros(1), 1)
+    noise = Noise(sensor=np.array([r]), drift=np.array([q, 0, 0, 0]), agitation=np.zeros(4))
+    data = Data(np.zeros((210, 2)), 10, np.r_[1, np.zeros(199, int)], np.ones(200), 10, np.zeros(1))
+    spread = run_filter(start_fit(model, noise, data), data).spreads[-1, 0]
+    assert spread**2 == pytest.approx(r + (q + np.sqrt(q * q + 4 * q * r)) / 2, rel=1e-3)
+
+
+def test_what_was_learned_is_the_plants_gain_lag_and_dead_time():
+    bench = Bench(Lags(gain=-0.7, lags=(12,), delay=6), sample_time=0.5, settling_time=25).settled()
+    learned = bench.loop.learned()
+    assert learned["gains"][0][0] == pytest.approx(-0.7, rel=0.03)
+    assert learned["time_constants"][0][0] == pytest.approx(6.0, rel=0.08)
+    assert learned["dead_times"][0][0] == 3.0
+    time = np.array(learned["step_responses"]["time"])
+    exact = -0.7 * (1 - np.exp(-np.maximum(time - 3, 0) / 6))
+    assert learned["step_responses"]["values"][0][0] == pytest.approx(exact, abs=0.03)
+    assert max(learned["prediction_error"]["values"][0]) < 0.3
+
+
+def test_an_integrator_is_reported_as_having_no_gain():
+    assert gain_of(Bench(Level(), settling_time=100).settled()) is None
+
+
+def test_load_steps_are_not_learned_as_dynamics():
+    bench = Bench(Lags(delay=2)).settled()
+    for r, load in zip(SETPOINTS * 2, [8, -6, 5, -9] * 3, strict=True):
+        bench.run(15, r, load=-load)
+        bench.run(45, r, load=load)
+    assert gain_of(bench) == pytest.approx(0.8, rel=0.05)
+
+
+def test_a_network_is_used_only_where_it_earns_its_place():
+    straight, bent = Bench().settled(), Bench().settled()
+    exercise(straight)
+    for _ in range(2):
+        exercise(bent, actuator=lambda u: 50 + 30 * np.expm1((u - 50) / 30))
+    assert straight.loop.learned()["kind"] == "linear"
+    assert bent.loop.learned()["kind"] == "kpca"
+    # At y = 47 the valve's slope is 1 + (47 - 50) / 0.8 / 30.
+    assert gain_of(bent) == pytest.approx(0.8 * 0.875, rel=0.1)
+
+
+def test_a_changed_gain_is_learned():
+    bench = Bench(Lags(delay=3)).settled()
+    bench.plant.gain *= 1.6
+    exercise(bench)
+    assert gain_of(bench) == pytest.approx(1.28, rel=0.06)
+
+
+@pytest.mark.parametrize("quantum", [0, 0.3])
+def test_a_long_calm_asks_for_no_refit_and_forgets_nothing(quantum):
+    bench = Bench(Lags(lags=(10, 3), delay=2), quantum=quantum).settled()
+    exercise(bench)
+    bench.run(200, 50)
+    before = bench.run(60, 60).error(60)
+    bench.run(300, 50)
+    requests = bench.loop.state.schedule.ticket
+    assert set(bench.run(20_000, 50).status) == {"ok"}
+    assert bench.loop.state.schedule.ticket == requests
+    assert bench.run(60, 60).error(60) < 1.15 * before
+
+
+def test_a_loop_that_starts_to_oscillate_detunes_and_relearns():
+    bench = Bench(Lags(delay=1)).settled()
+    bench.plant.line.extend([bench.u] * 7)
+    bench.run(600, 55)
+    assert bench.run(200, 55).y == pytest.approx(55, abs=0.3)
+    assert bench.loop.learned()["dead_times"][0][0] == 8
+
+
+def test_frozen_learning_keeps_the_model_and_a_rollback_restores_the_last_one():
+    bench = Bench().settled()
+    first = bench.loop.state.design.model.theta.copy()
+    bench.loop.freeze()
+    bench.plant.lags = (16,)
+    assert exercise(bench, 80)[-1].y[-1] == pytest.approx(SETPOINTS[-1], abs=0.2)
+    assert np.array_equal(bench.loop.state.design.model.theta, first)
+    bench.loop.freeze(False)
+    for r in np.repeat(SETPOINTS, 60):
+        bench.run(1, r)
+        if not np.array_equal(bench.loop.state.design.model.theta, first):
+            break
+    assert not np.array_equal(bench.loop.state.design.model.theta, first)
+    bench.loop.rollback()
+    assert np.array_equal(bench.loop.state.design.model.theta, first)
+
+
+def test_an_exported_model_starts_another_loop_without_a_plant_test():
+    bench, other = Bench(Lags(delay=3)).settled(), Bench(Lags(delay=3), output={"min": 20})
+    other.loop = Loop(other.config, *bench.loop.export_model())
+    run = other.run(60, 60)
+    assert set(run.status) == {"ok"}
+    assert run.y[-20:] == pytest.approx(60, abs=0.2)
+
+
+def test_a_run_repeats_bit_for_bit_even_through_snapshots():
+    straight, interrupted = Bench(Lags(lags=(8, 3))), Bench(Lags(lags=(8, 3)))
+    for r in np.repeat(SETPOINTS * 4, 7):
+        interrupted.loop = Loop.restore(interrupted.loop.snapshot())
+        runs = [
+            b.run(7, r, actuator=lambda u: u + 0.005 * (u - 50) ** 2)
+            for b in (straight, interrupted)
+        ]
+        assert np.array_equal(runs[0].u, runs[1].u)
+    assert straight.loop.report()["model"]["refits"] > 1
