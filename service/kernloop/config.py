@@ -46,10 +46,12 @@ class Input(Signal):
     """An actuator, and the limits that every move keeps."""
 
     safe: Value = Field(description="Where the actuator goes on a fault.")
-    initial: Value | None = Field(None, description="Its value at takeover. Default: `safe`.")
-    rate: Positive | None = Field(None, description="Largest change per second.")
+    initial: Value | None = Field(
+        default=None, description="Its value at takeover. Default: `safe`."
+    )
+    rate: Positive | None = Field(default=None, description="Largest change per second.")
     probe: Positive | None = Field(
-        None, description="Largest move of the plant test. Default: 20% of the range."
+        default=None, description="Largest move of the plant test. Default: 20% of the range."
     )
 
     @model_validator(mode="after")
@@ -65,7 +67,9 @@ class Input(Signal):
 class Output(Signal):
     """A measurement, and the range that it must stay in."""
 
-    weight: float = Field(1.0, ge=0, le=1e3, description="Its error's worth. 0: range only.")
+    weight: float = Field(
+        default=1.0, ge=0, le=1e3, description="Its error's worth. 0: range only."
+    )
 
 
 class Disturbance(Signal):
@@ -74,39 +78,50 @@ class Disturbance(Signal):
 
 class Controller(Settings):
     law: LawName = "predictive"
-    speed: float = Field(1.0, ge=0.05, le=20, description="Above 1 is faster, below 1 gentler.")
-    nominal_gain: Annotated[list[Row], Field(max_length=MAX_CHANNELS)] | None = Field(
-        None, description="`kpca-nn`: one-sample gain, outputs by inputs. Skips commissioning."
+    speed: float = Field(
+        default=1.0, ge=0.05, le=20, description="Above 1 is faster, below 1 gentler."
     )
-    kpca: bool = Field(True, description="`kpca-nn`: pass the setpoints through KPCA.")
-    kernel: KernelName = Field("sigmoid", description="`kpca-nn`: the kernel of that KPCA.")
-    hidden: Hidden = Field(8, description="`kpca-nn`: hidden units of the controller network.")
+    nominal_gain: Annotated[list[Row], Field(max_length=MAX_CHANNELS)] | None = Field(
+        default=None,
+        description="`kpca-nn`: one-sample gain, outputs by inputs. Skips commissioning.",
+    )
+    kpca: bool = Field(default=True, description="`kpca-nn`: pass the setpoints through KPCA.")
+    kernel: KernelName = Field(default="sigmoid", description="`kpca-nn`: the kernel of that KPCA.")
+    hidden: Hidden = Field(
+        default=8, description="`kpca-nn`: hidden units of the controller network."
+    )
     tolerance: float = Field(
-        1e-4, ge=1e-9, le=0.1, description="`kpca-nn`: learning stops at this scaled error."
+        default=1e-4, ge=1e-9, le=0.1, description="`kpca-nn`: learning stops at this scaled error."
     )
 
 
 class ModelSettings(Settings):
-    kind: KindName | None = Field(None, description="Default: `kpca`; `mlp` under `kpca-nn`.")
-    hidden: Hidden = Field(8, description="`mlp`: hidden units.")
+    kind: KindName | None = Field(
+        default=None, description="Default: `kpca`; `mlp` under `kpca-nn`."
+    )
+    hidden: Hidden = Field(default=8, description="`mlp`: hidden units.")
 
 
 class LoopConfig(Settings):
-    mode: ModeName = Field("manual", description="The mode that the loop starts in.")
+    mode: ModeName = Field(default="manual", description="The mode that the loop starts in.")
     sample_time: Seconds
-    settling_time: Seconds | None = Field(None, description="A rough open-loop settling time.")
+    settling_time: Seconds | None = Field(
+        default=None, description="A rough open-loop settling time."
+    )
     hold_time: float | None = Field(
-        None,
+        default=None,
         ge=0,
         le=1e9,
         description="How long a move is held without readings or replies. Default: 3 samples.",
     )
     inputs: list[Input] = Field(min_length=1, max_length=MAX_CHANNELS)
     outputs: list[Output] = Field(min_length=1, max_length=MAX_CHANNELS)
-    disturbances: list[Disturbance] = Field([], max_length=MAX_CHANNELS)
+    disturbances: list[Disturbance] = Field(default=[], max_length=MAX_CHANNELS)
     controller: Controller = Controller()
     model: ModelSettings = ModelSettings()
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the plant test and initial weights.")
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="Seeds the plant test and initial weights."
+    )
 
     @property
     def signals(self) -> list[Signal]:

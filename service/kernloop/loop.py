@@ -10,21 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernloop.compiled import CACHE_FOLDER, entry_point
-from kernloop.config import MAX_PREVIEW, LoopConfig, ModeName
-from kernloop.control import report, views
+from kernloop.config import LoopConfig, ModeName
+from kernloop.control import commands, report, views
 from kernloop.control.adoption import adopt, in_user_units
 from kernloop.control.design import Design, design_for, retuned
+from kernloop.control.intake import Intake
 from kernloop.control.kpca_nn_start import nominal_model
 from kernloop.control.learning.refit import Refit, RefitJob, design_of
 from kernloop.control.learning.warm_start import WarmStartJob, make_warm_start, ticket_of
 from kernloop.control.loop_state import KPCA_NN, LoopState, make_loop_state, sizes_of
 from kernloop.control.reconfiguration import reconfigured, whole_multiple
-from kernloop.control.refitting import begin_test, land_refit, pending_job
-from kernloop.control.setpoint import take_setpoint
+from kernloop.control.refitting import begin_test, cancel_refit, land_refit, pending_job
 from kernloop.control.step import advance
 from kernloop.models.model import Model, rescaled
-from kernloop.state import Vector, pack, unpack
-from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, Status, StepResult
+from kernloop.state import pack, unpack
+from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, StepResult
 
 SNAPSHOT_VERSION = 1
 _WARM = CACHE_FOLDER / "warm"
@@ -55,15 +55,11 @@ class Loop:
         self._taken = 0  # the ticket of the last job handed out
         self._running: Future[Refit] | None = None
         self._k = -1
-        sample = state.sample
-        self._sample, self._y, self._r, self._u = sample, sample.y, sample.r[0], sample.u
-        self._outputs = sample.y.shape
-        self._advance = entry_point(advance, state)
+        self._fill, self._advance = Intake(state.sample).fill, entry_point(advance, state)
 
     def _begin(self) -> None:
         """In auto with no model: start from the nominal gain, or else test the plant."""
         state, config, p = self.state, self.config, len(self.config.outputs)
-        state.sample.needs_applied = state.mode == Mode.SHADOW
         if state.has_model or state.probe.running:
             return
         if (gain := config.controller.nominal_gain) is not None:
@@ -83,47 +79,22 @@ class Loop:
         k: int | None = None,
     ) -> StepResult:
         """The move for this sample. Refits run in a thread; one that is due is waited for."""
-        sample, state = self._sample, self.state
-        skipped = 0 if k is None or self._k < 0 else k - self._k - 1
-        if skipped < -1 or (k is not None and not 0 <= k < 2**62):
-            raise ValueError(f"sample {k} is late or out of range: the last one was {self._k}")
-        if skipped >= 0:
+        state, last = self.state, self._k
+        sample = state.sample
+        if k is None:
+            k = last + 1
+        elif not max(last, 0) <= k < 2**62:
+            raise ValueError(f"sample {k} is late or out of range: the last one was {last}")
+        if k > last:
             self._fill(y, r, d, applied)
-            sample.skipped = skipped
+            sample.skipped, self._k = k - last - 1 if last >= 0 else 0, k
             if state.refit_due:
                 self._start_refit()
-                assert self._running is not None
-                self.land(self._running.result())
+                self.land(self._running.result() if self._running else None)
             if self._advance(state):
                 self._start_refit()
-            self._k = self._k + 1 if k is None else k
-        return StepResult(self._u.copy(), MODE_NAMES[sample.mode], STATUS_NAMES[sample.status])
-
-    def _fill(
-        self, y: ArrayLike, r: ArrayLike | None, d: ArrayLike | None, applied: ArrayLike | None
-    ) -> None:
-        sample = self._sample
-        readings = _vector("y", y, sample.y.size)
-        if r is not None:
-            targets = np.asarray(r, float)
-            if targets.ndim < 2 and (sample.y.size == 1 or targets.size == sample.y.size):
-                targets = targets.reshape(-1, sample.y.size)
-            if targets.shape[1:] != sample.y.shape or not 0 < len(targets) <= MAX_PREVIEW:
-                raise ValueError(
-                    f"r needs 1 to {MAX_PREVIEW} rows of {sample.y.size} value(s); "
-                    f"got shape {targets.shape}"
-                )
-        if d is not None or sample.d.size:
-            disturbances = _vector("d", () if d is None else d, sample.d.size)
-        if applied is not None:
-            sample.applied[:] = _vector("applied", applied, sample.u.size)
-        elif sample.needs_applied:
-            raise ValueError("shadow mode needs `applied`: what the actuator really did")
-        sample.y[:], sample.has_applied, sample.rows = readings, applied is not None, 0
-        if r is not None:
-            sample.r[: len(targets)], sample.rows = targets, len(targets)
-        if sample.d.size:
-            sample.d[:] = disturbances
+        answer = sample.u.copy(), MODE_NAMES[sample.mode], STATUS_NAMES[sample.status]
+        return tuple.__new__(StepResult, answer)  # half the cost of calling the class
 
     # Refits, for a caller that runs `advance` itself
 
@@ -163,7 +134,7 @@ class Loop:
         state, old = self.state, self.state.design if self.state.has_model else None
         if state.probe.running:
             state.probe.running, state.actuators.since_takeover = False, 0
-        state.schedule.pending = state.refit_due = False
+        cancel_refit(state)
         adopt(state, self.config, design, None)
         self._remember(old)
 
@@ -214,10 +185,7 @@ class Loop:
 
     def freeze(self, frozen: bool = True) -> None:
         """Stop or resume learning. Loads are still rejected while frozen."""
-        state = self.state
-        state.frozen = frozen
-        if frozen and not state.probe.running:
-            state.schedule.pending = state.refit_due = False
+        commands.freeze(self.state, frozen)
 
     def _needs_model(self) -> None:
         if not self.state.has_model:
@@ -229,68 +197,28 @@ class Loop:
         if mode not in MODE_NAMES.values():
             raise ValueError(f"mode must be one of {list(MODE_NAMES.values())}; got {mode!r}")
         if Mode[mode.upper()] != self.state.mode:
-            self._hand_over(Mode[mode.upper()])
+            commands.hand_over(self.state, Mode[mode.upper()])
             self._begin()
-
-    def _hand_over(self, mode: Mode) -> None:
-        """Whoever drives next starts from where the actuators are."""
-        state, actuators = self.state, self.state.actuators
-        if state.mode == Mode.SHADOW:
-            np.clip(actuators.actual, actuators.min, actuators.max, out=actuators.command)
-        if state.probe.running:
-            state.probe.running = state.schedule.pending = state.refit_due = False
-        state.mode, state.rebase, state.driving = mode, True, False
-        actuators.manual.fill(np.nan)
-        actuators.since_takeover = 0 if state.performance.samples else actuators.since_takeover
-        state.guards.armed, state.guards.outside = False, 0
-        state.guards.allowance.fill(np.inf)
 
     def set_setpoint(self, values: ArrayLike) -> None:
         """The setpoint for steps that carry none."""
-        state, r = self.state, _within("setpoint", values, self.config.outputs)
-        take_setpoint(state.setpoint, r[None], 1, state.centre, state.half)
-        state.sample.setpoint[:] = r
+        commands.set_setpoint(self.state, self.config, values)
 
     def set_manual(self, values: ArrayLike) -> None:
-        state, u = self.state, _within("manual value", values, self.config.inputs)
-        if state.alarm:
-            raise ValueError(f"acknowledge the {STATUS_NAMES[state.alarm]} alarm first")
-        if state.mode != Mode.MANUAL or state.probe.running:
-            raise ValueError("a manual value needs manual mode, with no plant test running")
-        state.actuators.manual[:] = u
+        commands.set_manual(self.state, self.config, values)
 
     def acknowledge(self) -> None:
         """Clear the alarm. The loop resumes in its mode, from the safe input."""
-        state = self.state
-        if not state.alarm:
-            return
-        if state.alarm == Status.CONTROLLER_FAILED:
-            state.has_model = False
-        state.alarm = state.sample.status = Status.OK
-        state.oscillation.level = state.oscillation.strikes = min(state.oscillation.level, 2)
-        self._hand_over(Mode(state.mode))
+        commands.acknowledge(self.state)
         self._begin()
 
     def commission(self) -> None:
         """Test the plant and learn it afresh. The loop then goes on in its mode."""
-        state = self.state
-        if state.alarm or state.mode == Mode.SHADOW:
-            raise ValueError("the plant test needs manual or auto mode, with no alarm")
-        if not state.probe.running:
-            state.record.quality[:] = np.minimum(state.record.quality, 1)
-            begin_test(state, self.config)
+        commands.commission(self.state, self.config)
 
     def abort_commissioning(self) -> None:
         """Stop the plant test, and go to manual at the inputs from which it started."""
-        state, p = self.state, len(self.config.outputs)
-        if not state.probe.running:
-            raise ValueError("no plant test is running")
-        self._hand_over(Mode.MANUAL)
-        if state.probe.elapsed:
-            inputs = slice(p, p + len(self.config.inputs))
-            state.actuators.manual[:] = (
-                state.centre[inputs] + state.half[inputs] * state.probe.centre
-            )
+        commands.abort_commissioning(self.state)
 
     def reconfigure(self, config: LoopConfig | Mapping[str, Any]) -> None:
         config = LoopConfig.model_validate(config)
@@ -330,23 +258,6 @@ class Loop:
         return loop
 
 
-def _vector(name: str, values: ArrayLike, size: int) -> Vector:
-    vector = np.asarray(values, float)
-    if vector.size != size or vector.ndim > 1:
-        raise ValueError(f"{name} needs {size} value(s); got shape {vector.shape}")
-    return vector.reshape(size)
-
-
-def _within(name: str, values: ArrayLike, signals: list) -> Vector:
-    vector = _vector(name, values, len(signals))
-    for value, signal in zip(vector, signals, strict=True):
-        if not signal.min <= value <= signal.max:
-            raise ValueError(
-                f"{name} {value} is outside the range of {signal.name}, {signal.min} to {signal.max}"
-            )
-    return vector
-
-
 def is_compiled() -> bool:
     """Whether `warm_up` would only load kernels, and not compile them."""
     return _WARM.exists()
@@ -354,24 +265,17 @@ def is_compiled() -> bool:
 
 @functools.cache
 def warm_up() -> None:
-    """Compile or load every kernel that a loop can need, by running two on a simple lag."""
+    """Compile or load every kernel that a loop can need, by running one on a simple lag."""
     signal = {"min": -1, "max": 1}
-    for controller in ({}, {"law": "kpca-nn", "nominal_gain": [[0.5]]}):
-        loop, y = (
-            Loop(
-                {
-                    "mode": "auto",
-                    "sample_time": 1,
-                    "settling_time": 5,
-                    "controller": controller,
-                    "inputs": [{"name": "u", "safe": 0} | signal],
-                    "outputs": [{"name": "y"} | signal],
-                }
-            ),
-            np.zeros(1),
-        )
-        loop.set_setpoint(y)
-        for _ in range(60):
-            y = 0.5 * (y + loop.step(y).u)
+    config = {"mode": "auto", "sample_time": 1, "settling_time": 5}
+    config |= {"inputs": [{"name": "u", "safe": 0} | signal], "outputs": [{"name": "y"} | signal]}
+    loop, y, moves, readings = Loop(config), np.zeros(1), [], []
+    loop.set_setpoint(y)
+    for _ in range(60):
+        readings.append(y)
+        moves.append(loop.step(y).u)
+        y = 0.5 * (y + moves[-1])
+    if not is_compiled():  # the offline phase never runs on the step path, so it can load late
+        Loop(config | {"controller": {"law": "kpca-nn"}}).warm_start(moves, readings)
     with contextlib.suppress(OSError):
         _WARM.touch()

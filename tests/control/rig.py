@@ -111,3 +111,16 @@ class Bench:
         settling = round((self.config["settling_time"] or 100) / self.config["sample_time"])
         assert self.run(7 * max(settling, 20), r).status[-1] == "ok"
         return self
+
+
+def load_error(measured):
+    """A feed that steps at random reaches the output two samples after a move could."""
+    feed = [{"name": "feed", "min": -20, "max": 20}] * measured
+    bench, path = Bench(Lags(delay=4), disturbances=feed), Lags(0.5, (6,), delay=6, rest=0)
+    total = 0.0
+    for n, level in enumerate(np.r_[[0] * 4, np.random.default_rng(2).uniform(-15, 15, 16)]):
+        for _ in range(50):
+            run = bench.run(1, sensor=lambda y: y + path.y, d=[level] if measured else None)
+            total += abs(run.y[0, 0] + path.y[0] - 50) * (n >= 12)
+            path.apply([50 + level])
+    return total

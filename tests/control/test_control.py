@@ -4,7 +4,7 @@ from scipy.optimize import lsq_linear
 
 from kernloop.control.box_qp import make_box_problem, solve_box
 from kernloop.linalg import decay
-from tests.control.rig import Bench, Lags
+from tests.control.rig import Bench, Lags, load_error
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -64,7 +64,7 @@ def test_rates_hold_and_the_plan_brakes_in_time():
 
 def test_a_setpoint_outside_the_range_is_followed_only_to_its_edge():
     run = Bench(Lags(gain=2, lags=(8, 3), delay=2)).settled().run(200, 130)
-    assert 96 < run.y[-1] and run.y.max() <= 100
+    assert run.y[-1] > 96 and run.y.max() <= 100
     assert set(run.status) == {"ok"}
 
 
@@ -99,7 +99,7 @@ def test_an_output_of_no_weight_is_still_kept_in_its_range():
         {"name": "b", "min": 20, "max": 62, "weight": 0},
     ]
     run = Bench(Lags(gain=[[0.8], [0.6]]), outputs=outputs).settled().run(200, np.array([80, 50]))
-    assert 60.5 < run.y[-1, 1] and run.y[:, 1].max() <= 62
+    assert run.y[-1, 1] > 60.5 and run.y[:, 1].max() <= 62
 
 
 @pytest.mark.parametrize("law", ["predictive", "pid"])
@@ -115,16 +115,4 @@ def test_speed_trades_error_for_travel(law):
 
 
 def test_a_measured_disturbance_more_than_halves_the_load_error():
-    errors = []
-    for measured in (False, True):
-        feed = [{"name": "feed", "min": -20, "max": 20}] * measured
-        bench, path = Bench(Lags(delay=4), disturbances=feed), Lags(0.5, (6,), delay=6, rest=0)
-        total = 0.0
-        for n, level in enumerate(np.r_[[0] * 4, np.random.default_rng(2).uniform(-15, 15, 16)]):
-            for _ in range(50):
-                extra, d = path.y.copy(), [level] if measured else None
-                run = bench.run(1, sensor=lambda y, extra=extra: y + extra, d=d)
-                total += abs(run.y[0, 0] + extra[0] - 50) * (n >= 12)
-                path.apply([50 + level])
-        errors.append(total)
-    assert errors[1] < 0.5 * errors[0]
+    assert load_error(measured=True) < 0.5 * load_error(measured=False)

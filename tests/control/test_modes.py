@@ -59,8 +59,7 @@ def test_with_no_setpoint_the_loop_holds_the_plant_where_it_found_it():
 
 
 def test_a_repeated_sample_gets_the_same_answer_and_a_late_one_is_refused():
-    bench = Bench().settled()
-    snapshot = bench.loop.snapshot()
+    bench, twin = Bench().settled(), Bench().settled()
     assert bench.loop.step([70], [30], k=bench.k - 1).u == bench.u
     for bad, cause in (
         ({"y": [50], "k": 3}, "late"),
@@ -71,7 +70,8 @@ def test_a_repeated_sample_gets_the_same_answer_and_a_late_one_is_refused():
     ):
         with pytest.raises(ValueError, match=cause):
             bench.loop.step(**bad)
-    assert bench.loop.snapshot() == snapshot
+    assert bench.loop.report() == twin.loop.report()
+    assert np.array_equal(bench.run(50, 60).u, twin.run(50, 60).u)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from kernloop.models.model import Model, rescaled
 def resize_record(
     state: LoopState, config: LoopConfig, stride: int, ticks: int, future: int
 ) -> None:
-    """Make room for lags of that many ticks. What was recorded stays, unless the ticks get finer."""
+    """Make room for lags of that many ticks. The rows stay, unless the ticks get finer."""
     old = state.record
     future = max(future, 2 * ticks)
     if stride != old.stride or ticks + 16 > old.memory or future >= len(old.signals) - old.capacity:

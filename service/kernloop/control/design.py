@@ -10,7 +10,7 @@ from kernloop.control.record import MAX_SETTLING_TICKS
 from kernloop.control.response import Response, step_responses, summarise
 from kernloop.control.state_space import Noise, first_noise, offsets_of
 from kernloop.control.tuning import output_weights, tune_predictive
-from kernloop.models.model import Model, jacobians, linear_model
+from kernloop.models.model import Model, centre_of, jacobians, linear_model
 from kernloop.state import Matrix, State, Vector
 
 MAX_LAG = 2000  # ticks
@@ -84,7 +84,7 @@ def design_for(model: Model, config: LoopConfig, stride: int) -> Design:
     """For a scaled model that was not fitted here. It is tuned at the centre of its data."""
     if model.lag.max() > MAX_LAG:
         raise ValueError(f"the model looks back {model.lag.max()} steps; the most is {MAX_LAG}")
-    (d_x,) = jacobians(model, -np.linalg.lstsq(model.projection, model.shift)[0][None])
+    (d_x,) = jacobians(model, centre_of(model)[None])
     if not np.isfinite(d_x).all():
         raise ValueError("the model has no finite gain within this loop's ranges")
     noise = first_noise(model, np.full(model.outputs, ASSUMED_NOISE**2 / stride))

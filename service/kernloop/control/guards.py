@@ -119,7 +119,8 @@ def unanswered(
             _anchor(astray, i, parts, signals, k, r[i])
         astray.overdue[i] = astray.overdue[i] + 1 if large else 0
         guards.suspicious |= frozen or astray.overdue[i] > slowest
-        if astray.overdue[i] > SHORTEST_WAIT + 2.0 * slowest:
+        unmoved = abs(y - astray.y[i]) < band and abs(due) > max(0.1, 6.0 * band)
+        if astray.overdue[i] > SHORTEST_WAIT + (0.5 if unmoved else 2.0) * slowest:
             guards.culprit = i
             return Status.REVERSED_GAIN.value if share < REVERSED else Status.DEAD_ACTUATOR.value
     guards.armed = True

@@ -29,12 +29,10 @@ from kernloop.state import Cube, Indices, Matrix, State, Vector
 
 UNREST = (0.0, 2e-5, 3e-3)  # each filter's extra variance of a load, per tick
 SHARE_OF_UNREST = (1.0, 5.0, 0.01, 3e-4)  # load, gain, bias, shift
-ONSET = (1e-3, 1e-3)  # chance per tick of leaving the quiet filter for each other one
-CROSS = (0.01, 0.3)
-PERSISTENCE = (0.9, 0.5)  # chance per tick of staying in each of those
+SWITCHING = ((0.998, 0.001, 0.001), (0.09, 0.9, 0.01), (0.2, 0.3, 0.5))  # per tick, row to column
 GAIN_DRIFT = 0.03**2  # per settling time
 LOAD_DRIFT = 0.001**2
-GAIN_RANGE = (0.6, 2.5)  # of the usual gain
+LOWEST_GAIN, HIGHEST_GAIN = 0.6, 2.5  # of the usual gain
 GAIN_MEMORY = 10  # settling times
 SEED_GAIN = 0.03**2
 WIDEST_LOAD, WIDEST_GAIN = 0.3**2, 0.3**2
@@ -52,7 +50,6 @@ class Observer(State):
     estimate: Vector  # (states,) their mixture
     sensor_floor: Vector  # (outputs,) least sensor variance, from the readings themselves
     usual_gain: Vector  # (inputs,)
-    gain_range: Vector
     reversion: float  # the share of its way back there that a gain goes each tick
     ceiling: Vector  # (sources,) the most process noise; a low one detunes the loop
     unseen: int = LONGEST_COAST  # ticks since the last reading
@@ -69,16 +66,12 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
     filters, (sources, states) = len(UNREST), space.directions.shape
     counts = [model.inputs] * 2 + [model.outputs] * 2
     least_drift = np.repeat([LOAD_DRIFT, GAIN_DRIFT, 0.1 * LOAD_DRIFT, 0.0], counts) / settling
-    switching = np.diag([0.0, *PERSISTENCE])
-    switching[0, 1:] = ONSET
-    switching[1, 2], switching[2, 1] = CROSS
-    switching[:, 0] = 1 - switching.sum(axis=1)
     start = space.directions.T * np.repeat([0.05, 0.1, 0.05, 0.0], counts)
     return Observer(
         space=space,
         noise=noise,
         unrest=np.outer(UNREST, np.repeat(SHARE_OF_UNREST, counts)) + least_drift,
-        switching=switching,
+        switching=np.array(SWITCHING),
         probability=np.full(filters, 1 / filters),
         states=np.zeros((filters, states)),
         covariances=np.tile(start @ start.T, (filters, 1, 1)),
@@ -86,7 +79,6 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         sensor_floor=np.zeros(model.outputs),
         usual_gain=np.ones(model.inputs),
         reversion=1 / (GAIN_MEMORY * max(settling, 20)),
-        gain_range=np.array(GAIN_RANGE),
         ceiling=np.ones(sources),
         mixed_states=np.zeros((filters, states)),
         mixed_covariances=np.zeros((filters, states, states)),
@@ -126,12 +118,13 @@ def _mix(observer: Observer) -> None:
             share = observer.probability[source] * observer.switching[source, to] / prior
             for a in range(states):
                 observer.work[a] = observer.states[source, a] - state[a]
-            for a in range(states):
-                spread = observer.work[a]
-                for b in range(states):
-                    covariance[a, b] += share * (
-                        observer.covariances[source, a, b] + spread * observer.work[b]
-                    )
+            for a in range(states):  # the upper triangle is mirrored in afterwards
+                for b in range(a + 1):
+                    apart = observer.work[a] * observer.work[b]
+                    covariance[a, b] += share * (observer.covariances[source, a, b] + apart)
+        for a in range(states):
+            for b in range(a):
+                covariance[b, a] = covariance[a, b]
 
 
 @kernel
@@ -162,9 +155,8 @@ def _bound(observer: Observer, which: int) -> None:
         if covariance[a, a] > widest:
             correct(a, 0.0, 4.0 * widest, state, covariance, observer.work)
     for j in range(space.model.inputs):
-        low, high = observer.gain_range[0], observer.gain_range[1]
         usual = observer.usual_gain[j]
-        gain = clip(1.0 + state[space.gains + j], low * usual, high * usual)
+        gain = clip(1.0 + state[space.gains + j], LOWEST_GAIN * usual, HIGHEST_GAIN * usual)
         set_gain(space, j, gain + observer.reversion * (usual - gain), state)
 
 

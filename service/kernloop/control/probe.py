@@ -17,7 +17,8 @@ from kernloop.state import Matrix, State, Vector
 LENGTH = 2.2  # settling times
 SHORTEST = 55  # ticks
 FIRST_AMPLITUDE = 0.04
-FAINT, STRONG = 0.1, 0.45  # swings of an output
+ANSWER, FAINT, STRONG = 0.012, 0.1, 0.45  # swings of an output
+BLIND_GROWTH, GROWTH, MOST_GROWTH = 1.25, 1.5, 3.0  # in an eighth of a settling time; at once
 EDGE = 0.9
 SHORTEST_HOLD, LONGEST_HOLD = 0.02, 0.3  # half a hold, in settling times
 
@@ -33,6 +34,8 @@ class Probe(State):
     random: int
     amplitude: float = 0.0
     swing: float = 0.0
+    answered: int = 0  # when an output first moved
+    grown: int = 0  # when the amplitude last changed
     backing_until: int = 0
     largest: Vector  # (inputs,) the most that each may move
     centre: Vector
@@ -59,7 +62,7 @@ def make_probe(config: LoopConfig) -> Probe:
 
 def start_probe(probe: Probe, settling: int, deadline: int) -> None:
     probe.running, probe.settling, probe.deadline, probe.silent = True, settling, deadline, -1
-    probe.elapsed = probe.hurried = probe.backing_until = 0
+    probe.elapsed = probe.hurried = probe.backing_until = probe.answered = probe.grown = 0
     probe.length = max(SHORTEST, int(LENGTH * settling))
     probe.amplitude, probe.swing = FIRST_AMPLITUDE, 0.0
 
@@ -83,6 +86,8 @@ def _watch_outputs(probe: Probe, signals: Matrix, k: int, period: int) -> bool:
     near = False
     for i in range(probe.y_start.size):
         y, before = signals[k, i], signals[k - period, i]
+        if not probe.answered and abs(y - probe.y_start[i]) > ANSWER:
+            probe.answered = probe.elapsed
         if probe.elapsed >= 2 * period:
             probe.swing = max(probe.swing, abs(y - 2 * before + signals[k - 2 * period, i]))
         ahead = y + 2 * (y - signals[k - (period + 1) // 2, i])
@@ -90,6 +95,22 @@ def _watch_outputs(probe: Probe, signals: Matrix, k: int, period: int) -> bool:
         outward = side * (y - probe.y_start[i]) > 0.02 and side * (ahead - y) > 0.0
         near |= outward and abs(ahead) > EDGE
     return near
+
+
+@kernel
+def _adapt_amplitude(probe: Probe, period: int) -> None:
+    """Larger moves may still be in a dead time, so each growth waits until the last could show."""
+    if probe.elapsed % period:
+        return
+    wait = min(max(probe.answered, period), probe.settling // 2)
+    if probe.swing > STRONG:
+        probe.amplitude, probe.grown = 0.6 * probe.amplitude, probe.elapsed
+    elif not probe.answered:
+        probe.amplitude, probe.grown = BLIND_GROWTH * probe.amplitude, probe.elapsed
+    elif probe.swing < FAINT and probe.elapsed >= probe.grown + wait:
+        growth = min(GROWTH ** (wait / period), MOST_GROWTH, 2 * FAINT / probe.swing)
+        probe.amplitude, probe.grown = growth * probe.amplitude, probe.elapsed
+    probe.swing *= 0.85
 
 
 @kernel
@@ -107,16 +128,11 @@ def probe_move(probe: Probe, signals: Matrix, k: int, u: Vector) -> bool:
     if near and probe.elapsed >= probe.backing_until:
         probe.backing_until = probe.elapsed + 2 * period
         if probe.swing > 0.5 * FAINT:
-            probe.amplitude *= 0.5
+            probe.amplitude, probe.grown = 0.5 * probe.amplitude, probe.backing_until
         for j in range(u.size):
             probe.area[j] = 0.0
             _switch(probe, j, -math.copysign(1.0, probe.lately[j]))
-    if probe.elapsed % period == 0:
-        if probe.swing > STRONG:
-            probe.amplitude *= 0.6
-        elif probe.swing < FAINT and not (near and probe.swing > 0.5 * FAINT):
-            probe.amplitude *= 1.5
-        probe.swing *= 0.85
+    _adapt_amplitude(probe, period)
 
     largest = 0.0
     for j in range(u.size):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernloop.config import LoopConfig, Signal
+from kernloop.config import Input, LoopConfig
 from kernloop.control.adoption import adopt
 from kernloop.control.design import Design, retuned
 from kernloop.control.loop_state import LoopState, make_loop_state
@@ -33,7 +33,7 @@ def reconfigured(old: LoopState, before: LoopConfig, config: LoopConfig) -> Loop
     state, old = make_loop_state(config), old.copy()
     same_inputs = _corresponds(before.inputs, config.inputs)
     same_outputs = _corresponds(before.outputs, config.outputs)
-    state.mode = old.mode
+    state.mode, state.sample.needs_applied = old.mode, old.sample.needs_applied
     state.alarm, state.frozen, state.probe.silent = old.alarm, old.frozen, old.probe.silent
     state.schedule.ticket = old.schedule.ticket
     if old.performance.samples:
@@ -52,7 +52,7 @@ def reconfigured(old: LoopState, before: LoopConfig, config: LoopConfig) -> Loop
 
 
 def _keep_actuators(
-    state: LoopState, old: LoopState, before: list[Signal], inputs: list[Signal], in_place: bool
+    state: LoopState, old: LoopState, before: list[Input], inputs: list[Input], in_place: bool
 ) -> None:
     new, names = state.actuators, [signal.name for signal in before]
     for j, signal in enumerate(inputs):

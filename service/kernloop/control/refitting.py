@@ -1,4 +1,4 @@
-"""The loop's side of learning: the plant test's course, the jobs it hands out, and their results."""
+"""The loop's side of learning: the course of the plant test, its jobs and their results."""
 
 from dataclasses import replace
 
@@ -20,6 +20,10 @@ TRUST_GROWTH = 1.5  # settling times in which that grows by half the range
 SEARCHES = 4  # the first few refits look for a new structure; after them, one in as many
 
 
+def cancel_refit(state: LoopState) -> None:
+    state.schedule.pending = state.refit_due = False
+
+
 def begin_test(state: LoopState, config: LoopConfig) -> None:
     stride = state.record.stride
     settling = stated_ticks(config, stride)
@@ -27,8 +31,8 @@ def begin_test(state: LoopState, config: LoopConfig) -> None:
     if config.settling_time is None:
         settling, deadline = state.settling if state.has_model else settling, LONGEST_UNSTATED_TEST
     start_probe(state.probe, settling, deadline)
-    state.schedule.pending = state.refit_due = state.driving = False
-    state.guards.armed = False
+    cancel_refit(state)
+    state.driving = state.guards.armed = False
 
 
 def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
@@ -67,7 +71,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
 def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> bool:
     """Take the result of the pending job. True if it brought a new design."""
     schedule, probe = state.schedule, state.probe
-    schedule.pending = state.refit_due = False
+    cancel_refit(state)
     design = None if refit is None else design_of(refit)
     if probe.running:
         found = design.response.settling if design else 2 * probe.settling
@@ -123,7 +127,7 @@ def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit | None, fo
         if stride_for(probe.settling) > 1 and not state.has_model:
             stride *= 2
             probe.settling, probe.elapsed = probe.settling // 2, probe.elapsed // 2
-            probe.backing_until = probe.hurried = 0
+            probe.backing_until = probe.hurried = probe.grown = 0
         state.settling = probe.settling = min(probe.settling, MAX_SETTLING_TICKS)
         resize_record(state, config, stride, state.settling, 0)
     probe.length = min(probe.elapsed + int(1.1 * probe.settling) + 10, -(-probe.deadline // stride))

@@ -17,7 +17,7 @@ from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Status
 
 PLOTTED_POINTS = 120
 REASONS = {
-    Status.FALLBACK: "the loop oscillated or stalled, so the PID drives until a better model is learned",
+    Status.FALLBACK: "the loop oscillated or stalled, so the PID drives for now",
     Status.BAD_READING: "a reading is missing, far out of range or a lone spike",
     Status.READINGS_LOST: "readings have been bad for longer than hold_time",
     Status.BAD_SETPOINT: "the setpoint is not finite, so the last good one stands",

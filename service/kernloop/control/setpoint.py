@@ -66,7 +66,7 @@ def watch_for_ramps(setpoint: Setpoint) -> None:
 
 @kernel
 def _ticks_left(ramps: Indices, lookahead: int) -> int:
-    """A recipe repeats its ramps. Without two alike to go by, the longer it runs the longer it will."""
+    """Recipes repeat their ramps. Without two alike, the longer one has run the longer it will."""
     so_far, last, before = ramps[0], ramps[1], ramps[2]
     shorter, longer = min(last, before), max(last, before)
     if shorter > 0.85 * longer and so_far <= longer:

@@ -7,7 +7,7 @@ holds the kernel principal axes, so phi are the principal components.
 
 Outside the box from `low` to `high`, each unit goes on in a straight line from the nearest point of
 the box: along its tangent on the axes that are `extended`, and with its mean slope on the others.
-A gain that was learned at the edge of the data then holds beyond it, and does not fade or turn over.
+A gain learned at the edge of the data then holds beyond it, and does not fade or turn over.
 """
 
 import numpy as np

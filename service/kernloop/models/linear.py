@@ -27,7 +27,7 @@ def levels_and_slopes(model: Model, x: Matrix) -> tuple[Matrix, Vector, NDArray[
     projection, is_level = np.eye(model.signal.size), np.ones(model.signal.size, bool)
     for t, (signal, lag) in enumerate(zip(model.signal, model.lag, strict=True)):
         for newer in np.flatnonzero((model.signal == signal) & (model.lag == lag - 1)):
-            projection[t, [newer, t]], is_level[t] = (1.0, -1.0), False
+            projection[t, [int(newer), t]], is_level[t] = (1.0, -1.0), False
     z = x @ projection.T
     spread = z.std(axis=0)
     moves = spread > 1e-9

@@ -132,6 +132,11 @@ def with_theta(model: Model, theta: Vector) -> Model:
     return changed
 
 
+def centre_of(model: Model) -> Vector:
+    """The smallest x that puts the network at the centre of its data."""
+    return np.linalg.lstsq(model.projection, -model.shift)[0].astype(float)
+
+
 def jacobians(model: Model, xs: Matrix) -> Cube:
     """d y / d x at each row of xs: (rows, outputs, terms)."""
     d_x = np.zeros((len(xs), model.outputs, xs.shape[1]))

@@ -119,7 +119,7 @@ def with_prior(gram: Matrix, fit: Fit) -> tuple[Matrix, Vector]:
 
 def solve_step(gram: Matrix, fit: Fit) -> Vector:
     matrix, vector = with_prior(gram, fit)
-    return np.linalg.solve(matrix, vector[..., None])[..., 0]
+    return np.linalg.solve(matrix, vector[..., None])[..., 0].astype(float)
 
 
 def with_jumps_found(fit: Fit, data: Data) -> Fit:
@@ -192,8 +192,9 @@ def _revise_noise(fit: Fit, run: Pass, errors: Matrix, data: Data) -> Fit:
     scores, precisions = np.zeros((2, len(errors), sources + fit.model.outputs))
     smooth_backward(run, errors, scores, precisions)
     precisions = np.maximum(precisions, 1e-9)
+    misfit = max(1.0, float(np.mean(errors**2)))
     # Clipped, so that a step which is about to get its own variance does not inflate the rest.
-    energy = np.minimum(scores**2, 16 * precisions * max(1.0, np.mean(errors**2)))
+    energy = np.minimum(scores**2, 16 * misfit * precisions)
 
     def factor(share: Matrix | float, part: slice) -> Vector:
         seen, expected = (data.weights @ (share * a[:, part]) + 1e-12 for a in (energy, precisions))
@@ -209,7 +210,7 @@ def _revise_noise(fit: Fit, run: Pass, errors: Matrix, data: Data) -> Fit:
             fit.noise.agitation * factor(run.motions, process) ** 1.5, 1e-6, MOST_AGITATION
         ),
     )
-    jumps = _revise_jumps(fit, scores[:, process], precisions[:, process], np.mean(errors**2), data)
+    jumps = _revise_jumps(fit, scores[:, process], precisions[:, process], misfit, data)
     return replace(fit, noise=noise, jumps=jumps)
 
 
@@ -224,7 +225,7 @@ def _revise_jumps(
     """Keep each jump that still pays its way, and add the strongest new one of each stretch."""
     without = np.maximum(1 - fit.jumps * precisions, 1e-9)  # takes a jump's own variance out
     scores, precisions = scores / without, precisions / without
-    strength = scores**2 / precisions / (_jump_scores(fit.model) * max(1.0, misfit))
+    strength = scores**2 / precisions / (_jump_scores(fit.model) * misfit)
     variance = np.minimum((scores / precisions) ** 2, LARGEST_JUMP)
     kept = (fit.jumps > 0) & (strength > 0.7)
     fresh = np.where(fit.jumps > 0, 0.0, strength)

@@ -131,7 +131,7 @@ def _search_delays(
         tapped = [width + j * lags + (delays[j] + taps if j in delays else loose) for j in others]
         return np.concatenate([1 + np.arange(order), *tapped])
 
-    for j in list(drivers) * (3 if len(drivers) > 1 else 1):
+    for j in drivers.tolist() * (3 if len(drivers) > 1 else 1):
         # With the rest projected out, each delay is a system only as large as its taps.
         rest, own = held(*drivers[drivers != j]), np.r_[0, width + j * lags + np.arange(lags)]
         across = gram[np.ix_(rest, own)]

@@ -8,7 +8,14 @@ from threadpoolctl import ThreadpoolController
 from kernloop.config import LoopConfig
 from kernloop.control.design import Design, make_design
 from kernloop.control.learning import validation
-from kernloop.control.learning.estimation import Data, Fit, polish, regression, run_filter
+from kernloop.control.learning.estimation import (
+    Data,
+    Fit,
+    polish,
+    regression,
+    run_filter,
+    with_jumps_found,
+)
 from kernloop.control.learning.incumbent import Incumbent, provenance_of, resume
 from kernloop.control.learning.proposals import MAX_ORDER, propose
 from kernloop.control.learning.selection import improve, priced, restructure
@@ -91,8 +98,8 @@ class RefitJob:
         wanted = np.array([output.weight > 0 for output in config.outputs])
         if (silent := np.flatnonzero(wanted & ~validation.answers(fit, columns, data))).size:
             return refit_of(self.ticket, silent=silent)
-        contested = self.contest and incumbent is not None and rival is not None
-        if contested and not validation.beats(fit, rival, run, columns, data, incumbent.fresh):
+        fresh = incumbent.fresh if incumbent else 0
+        if self.contest and rival and not validation.beats(fit, rival, run, columns, data, fresh):
             return nothing
 
         x = run.x[data.restarts == 0]
@@ -111,7 +118,7 @@ class RefitJob:
             starts = propose(data, len(config.outputs), len(config.inputs))
             if rival is not None:  # when the loads stepped does not depend on the model
                 starts = [replace(start, jumps=rival.jumps) for start in starts]
-            starts = [polish(start, data, ROUNDS) for start in starts]
+            starts = [polish(with_jumps_found(start, data), data, ROUNDS) for start in starts]
             if starts and (richer := restructure(starts[0], data)) is not starts[0]:
                 starts = [richer, starts[-1]]
         if rival is not None:

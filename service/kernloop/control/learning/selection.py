@@ -83,7 +83,7 @@ def improve(
     learned = data.restarts == 0
     x = run.x[learned][:, term_positions(linear.model, model)]
     y = data.signals[data.first :, : model.outputs][learned]
-    candidates = []
+    candidates: list[tuple[float, Fit, Vector]] = []
     for grown in GROW[kind](linear.model, x, y, settings, rng):
         grown.gain[:] = input_reach(linear.model)
         start = replace(fit, model=grown, anchor=grown.theta[grown.first_weight :].copy())

@@ -41,7 +41,7 @@ class WarmStartJob:
         ).run()
 
     def _record(self) -> Record:
-        config, good = self.config, np.isfinite(self.signals).all(axis=1)
+        config, good = self.config, np.isfinite(self.signals.sum(axis=1))
         sizes = len(config.outputs), len(config.inputs), len(config.disturbances)
         last_good = np.maximum.accumulate(np.where(good, np.arange(len(good)), good.argmax()))
         samples = make_record(sizes, 1, 0, 0).replace(

@@ -1,0 +1,95 @@
+"""What an operator can ask of a loop, between samples. A refusal changes nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernloop.config import LoopConfig, Signal
+from kernloop.control.intake import vector
+from kernloop.control.loop_state import LoopState
+from kernloop.control.oscillation import PID_LEVEL
+from kernloop.control.record import Quality
+from kernloop.control.refitting import begin_test, cancel_refit
+from kernloop.control.setpoint import take_setpoint
+from kernloop.control.state_space import set_gain
+from kernloop.state import Vector
+from kernloop_client.codes import STATUS_NAMES, Mode, Status
+
+
+def _within(name: str, values: ArrayLike, signals: Sequence[Signal]) -> Vector:
+    checked = vector(name, values, len(signals))
+    for value, signal in zip(checked, signals, strict=True):
+        if not signal.min <= value <= signal.max:
+            limits = f"{signal.min} to {signal.max}"
+            raise ValueError(f"{name} {value} is outside the range of {signal.name}, {limits}")
+    return checked
+
+
+def hand_over(state: LoopState, mode: Mode) -> None:
+    """Whoever drives next starts from where the actuators are."""
+    actuators, guards = state.actuators, state.guards
+    if state.mode == Mode.SHADOW:
+        np.clip(actuators.actual, actuators.min, actuators.max, out=actuators.command)
+    if state.probe.running:
+        state.probe.running = False
+        cancel_refit(state)
+    state.mode, state.rebase, state.driving = mode, True, False
+    state.sample.needs_applied = mode == Mode.SHADOW
+    actuators.manual.fill(np.nan)
+    if state.performance.samples:
+        actuators.since_takeover = 0
+    guards.armed, guards.outside = False, 0
+    guards.allowance.fill(np.inf)
+
+
+def set_setpoint(state: LoopState, config: LoopConfig, values: ArrayLike) -> None:
+    state.sample.setpoint[:] = r = _within("setpoint", values, config.outputs)
+    take_setpoint(state.setpoint, r[None].copy(), 1, state.centre, state.half)
+
+
+def set_manual(state: LoopState, config: LoopConfig, values: ArrayLike) -> None:
+    u = _within("manual value", values, config.inputs)
+    if state.alarm:
+        raise ValueError(f"acknowledge the {STATUS_NAMES[state.alarm]} alarm first")
+    if state.mode != Mode.MANUAL or state.probe.running:
+        raise ValueError("a manual value needs manual mode, with no plant test running")
+    state.actuators.manual[:] = u
+
+
+def freeze(state: LoopState, frozen: bool) -> None:
+    state.frozen = frozen
+    if frozen and not state.probe.running:
+        cancel_refit(state)
+
+
+def acknowledge(state: LoopState) -> None:
+    if not state.alarm:
+        return
+    state.has_model &= state.alarm != Status.CONTROLLER_FAILED
+    state.alarm = state.sample.status = Status.OK
+    observer = state.design.observer  # the gains that it found during the fault are not the plant's
+    for estimate in (observer.estimate, *observer.states):
+        for j, usual in enumerate(observer.usual_gain):
+            set_gain(observer.space, j, usual, estimate)
+    watch = state.oscillation
+    watch.level = watch.strikes = min(watch.level, PID_LEVEL - 1)
+    hand_over(state, Mode(state.mode))
+
+
+def commission(state: LoopState, config: LoopConfig) -> None:
+    if state.alarm or state.mode == Mode.SHADOW:
+        raise ValueError("the plant test needs manual or auto mode, with no alarm")
+    if not state.probe.running:
+        np.minimum(state.record.quality, Quality.SEEN, out=state.record.quality)
+        begin_test(state, config)
+
+
+def abort_commissioning(state: LoopState) -> None:
+    if not state.probe.running:
+        raise ValueError("no plant test is running")
+    hand_over(state, Mode.MANUAL)
+    if state.probe.elapsed:
+        actuators = state.actuators
+        share = (state.probe.centre + 1) / 2
+        actuators.manual[:] = actuators.min + share * (actuators.max - actuators.min)
