@@ -195,7 +195,7 @@ def test_rows_that_share_a_coarse_timestamp_are_spread_over_it(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no rows of numbers"),
+        ("", "it is empty"),
         (HEADER, "no rows of numbers"),
         (CSV.replace("temp", "level"), "no column 'temp': the columns are 'time', 'heater'"),
         (BODY, "no header, so use 1 to 4"),

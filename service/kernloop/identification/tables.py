@@ -38,6 +38,8 @@ def read_table(path: Path) -> list[Column]:
         raise ValueError(f"a log holds at most {MAX_LOG_BYTES >> 20} MiB")
     with path.open("rb") as file:
         start = file.read(8)
+    if not start:
+        raise ValueError("it is empty")
     if not start.startswith((b"MATLAB ", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _read_text(path)
     try:
