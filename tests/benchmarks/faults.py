@@ -43,15 +43,22 @@ def assert_replays(folder, name):
 class Killer(threading.Thread):
     """Kills the daemon's API process, its engine or both, and starts the daemon again."""
 
-    def __init__(self, folder, count):
+    def __init__(self, folder, count, plant):
         super().__init__()
+        self.plant = plant
         self.count, self.restarts, self.stopping = count, [], threading.Event()
         self.log = folder / "daemon.log"
         self.current = Daemon(folder / "data", log=self.log)
 
     def run(self):
         rng = random.Random(1)
-        while len(self.restarts) < self.count and not self.stopping.wait(rng.uniform(0.0, 2.0)):
+        for _ in range(self.count):
+            # Counted in samples, so that a slow machine still gets work done between kills.
+            sample = self.plant.k + rng.randrange(300)
+            while self.plant.k < sample and not self.stopping.wait(0.002):
+                pass
+            if self.stopping.wait(rng.uniform(0.0, 0.03)):
+                return
             old = self.current
             api = psutil.Process(old.process.pid)
             family, engine = [api, *api.children(recursive=True)], api.children()[0]
@@ -78,8 +85,8 @@ def insist(command, *arguments):
 
 def kills(folder, count):
     """Every move must equal the twin's, bit for bit: so no sample, refit or command was lost."""
-    killer, rng, commands = Killer(folder, count), random.Random(2), 0
     plant, twin = Lag(), Loop(settings())
+    killer, rng, commands = Killer(folder, count, plant), random.Random(2), 0
     operator = ManagementClient(killer.current.http)
     client = Insistent(killer.current.step, "oven")
     try:
