@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 MAX_CHANNELS = 16  # of each of inputs, outputs and disturbances
 MAX_PREVIEW = 256  # rows of r in one step
@@ -93,6 +93,11 @@ class Controller(Settings):
     tolerance: float = Field(
         default=1e-4, ge=1e-9, le=0.1, description="`kpca-nn`: learning stops at this scaled error."
     )
+
+    @field_validator("nominal_gain", mode="before")
+    @classmethod
+    def _one_number_is_one_by_one(cls, gain: object) -> object:
+        return [[gain]] if isinstance(gain, int | float) else gain
 
 
 class ModelSettings(Settings):

@@ -43,12 +43,15 @@ def _scalar(word: int, kind: type) -> property:
         state._floats[word] = value
 
     def set_word(state: Any, value: int) -> None:
-        state._words[word] = int(value)
+        state._words[word] = value
+
+    def set_flag(state: Any, value: bool) -> None:
+        state._words[word] = 1 if value else 0
 
     if kind is float:
         return property(lambda state: state._floats[word], set_float)
     if kind is bool:
-        return property(lambda state: state._words[word] != 0, set_word)
+        return property(lambda state: state._words[word] != 0, set_flag)
     return property(lambda state: state._words[word], set_word)
 
 

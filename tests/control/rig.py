@@ -88,7 +88,7 @@ class Bench:
         return np.round(y / self.quantum) * self.quantum if self.quantum else y
 
     def run(self, samples, r=50.0, load=0.0, sensor=None, actuator=None, report=False, d=None):
-        """`sensor` and `actuator` may distort what passes them. `report` gives the loop `applied`."""
+        """`sensor` and `actuator` distort what passes them. `report` gives the loop `applied`."""
         rows = []
         r = r if r is None or np.ndim(r) else np.full(len(self.plant.y), r)
         for _ in range(samples):

@@ -142,3 +142,17 @@ def test_a_sticking_position_feedback_does_not_stall_a_slow_actuator():
     bench = Bench(input={"rate": 0.5}, settling_time=60)
     run = bench.run(900, 62, actuator=lambda u: 2 * np.round(u / 2), report=True)
     assert run.y[-100:].mean() == pytest.approx(62, abs=0.9)
+
+
+@pytest.mark.parametrize("settling", [40, 1000])
+def test_control_and_the_guards_go_on_when_every_third_sample_is_missed(settling):
+    bench = Bench(Lags(lags=(settling / 4,)), settling_time=settling).settled()
+
+    def run(r, **options):
+        for _ in range(settling):
+            bench.miss(1, bench.u)
+            last = bench.run(2, r, **options)
+        return last
+
+    assert run(60).y[-1] == pytest.approx(60, abs=0.3)
+    assert run(70, sensor=lambda y: [60.0]).status[-1] == "frozen_sensor"

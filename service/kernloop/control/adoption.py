@@ -73,5 +73,7 @@ def in_user_units(state: LoopState) -> Model:
     """The model in use, with the loads, gains and biases that the observer has found folded in."""
     observer = state.design.observer
     (offsets,) = offsets_of(observer.space, observer.estimate[None])
+    if state.law == KPCA_NN:  # it keeps an offset of its own, and runs no observer
+        offsets[-state.kpca_nn.offset.size :] += state.kpca_nn.offset
     model = with_offsets(state.design.model, offsets)
     return rescaled(model, -state.centre / state.half, 1 / state.half)

@@ -9,7 +9,7 @@ H is the shortest for which this answers a setpoint step calmly, and a noisy rea
 
 import numpy as np
 
-from kernloop.models.model import Model, predict
+from kernloop.models.model import Model, centre_of, predict
 from kernloop.state import Cube, Matrix, Vector
 
 REACH = 48  # samples beyond the longest lag
@@ -57,7 +57,7 @@ def _responses(model: Model, samples: int) -> Cube:
     (samples, outputs, inputs + outputs), linearised at the centre of the network's inputs.
     """
     p, m, now = model.outputs, model.inputs, int(model.lag.max(initial=0))
-    centre = np.linalg.lstsq(model.projection, -model.shift)[0].astype(float)
+    centre = centre_of(model)
     d_x = np.zeros((p, model.signal.size))
     predict(model, centre, np.zeros(p), d_x)
     signals = np.zeros((now + samples + 1, p + m + model.disturbances, m + p))

@@ -128,12 +128,6 @@ def _add_row(record: Record) -> None:
 
 
 @kernel
-def _clear_tick(record: Record) -> None:
-    record.sums.fill(0.0)
-    record.samples, record.readings, record.worst = 0, 0, Quality.GOOD.value
-
-
-@kernel
 def add_sample(record: Record, now: Vector, quality: int) -> bool:
     """`now` holds this sample's y and d, and the u that led to them. True if a tick ended."""
     first_input, last_input = record.outputs, record.outputs + record.inputs
@@ -158,20 +152,6 @@ def add_sample(record: Record, now: Vector, quality: int) -> bool:
     for column in range(now.size):
         record.signals[record.k, column] = record.sums[column] / record.samples
     record.quality[record.k] = record.worst if record.readings else Quality.UNSEEN.value
-    _clear_tick(record)
+    record.sums.fill(0.0)
+    record.samples, record.readings, record.worst = 0, 0, Quality.GOOD.value
     return True
-
-
-@kernel
-def add_gap(record: Record, u: Vector, samples: int) -> int:
-    """Rows for missed samples, over which the actuator held u. Returns how many were added."""
-    if not record.started:
-        return 0
-    rows = min((record.samples + samples) // record.stride, record.memory)
-    for _ in range(rows):
-        for j in range(u.size):
-            record.signals[record.k, record.outputs + j] = u[j]
-        _add_row(record)
-    _clear_tick(record)
-    record.worst = Quality.SEEN.value
-    return rows

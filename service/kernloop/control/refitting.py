@@ -17,7 +17,7 @@ from kernloop_client.codes import Status
 LONGEST_UNSTATED_TEST = 20_000  # samples
 FIRST_TRUST = 1.5  # amplitudes of the test
 TRUST_GROWTH = 1.5  # settling times in which that grows by half the range
-SEARCHES = 4  # the first few refits look for a new structure; after them, one in as many
+SEARCHES = (0, 1, 3)  # the refits that look for a structure from nothing; then one in eight
 
 
 def cancel_refit(state: LoopState) -> None:
@@ -57,7 +57,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
         column not in modelled and np.ptp(job.signals[record.memory :, column]) > 0.02
         for column in range(record.outputs + record.inputs, state.centre.size)
     )
-    routine = schedule.attempts < SEARCHES or schedule.attempts % SEARCHES == 0
+    routine = schedule.attempts in SEARCHES or schedule.attempts % 8 == 7
     return replace(
         job,
         incumbent=Incumbent(

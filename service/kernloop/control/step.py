@@ -8,25 +8,25 @@ from kernloop.control.guards import runs_away, unanswered
 from kernloop.control.indices import add_error, add_move
 from kernloop.control.kpca_nn import kpca_nn_detune, kpca_nn_learn, kpca_nn_move, kpca_nn_restart
 from kernloop.control.loop_state import KPCA_NN, PID, LoopState
-from kernloop.control.observer import LONGEST_COAST, observe
+from kernloop.control.observer import observe
 from kernloop.control.oscillation import HALF_CYCLES, PID_LEVEL, TRIP_LEVEL, watch_oscillation
 from kernloop.control.pid import pid_move
 from kernloop.control.predictive import predictive_move, predictive_restart, widen_trust
 from kernloop.control.probe import probe_move
-from kernloop.control.record import Quality, add_gap, add_sample
+from kernloop.control.record import Quality, add_sample
 from kernloop.control.schedule import doubt_model, note_tick, request_refit
 from kernloop.control.sensors import FARTHEST_DISTURBANCE, resolution, screen
 from kernloop.control.setpoint import fill_reference, take_setpoint, watch_for_ramps
 from kernloop.control.stall import is_stalled
 from kernloop.control.tuning import slow_down
-from kernloop.linalg import copy
+from kernloop.linalg import add_scaled, copy
 from kernloop.models.model import gather, predict
 from kernloop_client.codes import Mode, Status
 
 
 @kernel
 def _take_actuators(state: LoopState) -> float:
-    """Account for what the actuators did, and for missed samples. Returns the largest move."""
+    """Account for what the actuators did. Returns the largest move."""
     sample, actuators, p = state.sample, state.actuators, state.sample.y.size
     rebase = state.rebase or sample.skipped > 0 or state.mode == Mode.SHADOW
     take_applied(actuators, sample.applied, sample.has_applied, rebase)
@@ -37,17 +37,23 @@ def _take_actuators(state: LoopState) -> float:
     for j in range(sample.u.size):
         scaled = (actuators.actual[j] - state.centre[p + j]) / state.half[p + j]
         largest, state.now[p + j] = max(largest, abs(scaled - state.now[p + j])), scaled
-    if sample.skipped > 0:
-        state.performance.missed_samples += sample.skipped
-        state.sensors.run, state.guards.armed = 0, False
-        state.design.pid.running = False
-        record, observer = state.record, state.design.observer
-        rows = add_gap(record, state.now[p : p + sample.u.size], sample.skipped)
-        observer.unseen = LONGEST_COAST if rows else observer.unseen
-        state.schedule.waited += rows
-        if sample.skipped > state.hold_samples or (largest > 0.0 and rows > 1):
-            state.driving, actuators.since_takeover = False, 0
     return largest
+
+
+@kernel
+def _bridge_gap(state: LoopState, moved: bool) -> None:
+    """Missed samples enter the record with no reading, so the observer coasts and nothing learns."""
+    record, skipped = state.record, state.sample.skipped
+    state.performance.missed_samples += skipped
+    state.sensors.run, state.design.pid.running = 0, False
+    for _ in range(min(skipped, record.memory * record.stride)):
+        if add_sample(record, state.now, Quality.UNSEEN.value):
+            state.schedule.waited += 1
+            state.schedule.fresh += 1
+            if state.has_model:
+                _follow_plant(state)
+    if skipped > state.hold_samples or (moved and state.actuators.overridden.any()):
+        state.driving, state.guards.armed, state.actuators.since_takeover = False, False, 0
 
 
 @kernel
@@ -88,12 +94,13 @@ def _take_readings(state: LoopState, move: float) -> int:
 
 @kernel
 def _follow_plant(state: LoopState) -> None:
-    """A tick has ended: update whatever tracks the plant, and note how well it was predicted."""
+    """A tick has ended: update whatever tracks the plant, and note what it had predicted."""
     record, observer, sample = state.record, state.design.observer, state.sample
     space, k, quality = observer.space, state.record.k, state.record.quality[state.record.k]
     if state.law == KPCA_NN:
         gather(space.model, record.signals, k - 1, space.x)
         predict(space.model, space.x, space.y, space.d_x)
+        add_scaled(1.0, state.kpca_nn.offset, space.y)
         state.learnable = state.learnable + 1 if quality >= Quality.GOOD else 0
         if state.learnable > space.order:
             kpca_nn_learn(state.kpca_nn, space.model, record.signals, k)
@@ -104,8 +111,6 @@ def _follow_plant(state: LoopState) -> None:
         observe(observer, record.signals, k, quality != Quality.UNSEEN)
     for i in range(space.y.size):
         sample.predicted[i] = state.centre[i] + state.half[i] * space.y[i]
-    if state.sensors.bad == 0:
-        add_error(state.performance.model, sample.y, sample.predicted)
 
 
 @kernel
@@ -129,12 +134,10 @@ def _guard(state: LoopState) -> int:
     watch.thrashing *= schedule.calm > 0  # a new setpoint or disturbance explains large moves
     if watch_oscillation(watch, state.sensors, record.signals, record.k, r, response.settling):
         doubt_model(schedule, record, int(HALF_CYCLES * watch.last_half_period))
-    overridden = state.actuators.overridden.any()
+    overridden, patience = state.actuators.overridden.any(), state.settling << watch.level
     if overridden or watch.level >= PID_LEVEL or state.law == PID or not state.driving:
         state.stall.ticks.fill(0)
-    elif is_stalled(
-        state.stall, response, state.sensors, state.now, r, state.settling << watch.level
-    ):
+    elif is_stalled(state.stall, response, state.sensors, state.now, r, patience):
         watch.level, watch.calm = PID_LEVEL, 0
         doubt_model(schedule, record, 2 * state.settling)
         schedule.forced = True
@@ -176,12 +179,8 @@ def _decide(state: LoopState) -> None:
         )
     else:
         law = design.predictive
-        slow_down(
-            law,
-            design.observer,
-            design.response,
-            state.oscillation.last_half_period * (2.0**level - 1.0) / 2,
-        )
+        ticks = state.oscillation.last_half_period * ((1 << level) - 1) / 2
+        slow_down(law, design.observer, design.response, ticks)
         widen_trust(law)
         watch_for_ramps(setpoint)
         fill_reference(setpoint, record.stride, law.tuning.lookahead, law.reference)
@@ -233,22 +232,22 @@ def advance(state: LoopState) -> bool:
     """Answer `state.sample`. True if a refit has just been asked for."""
     sample, actuators, schedule = state.sample, state.actuators, state.schedule
     ticket = schedule.ticket
-    status = _take_readings(state, _take_actuators(state))
+    move = _take_actuators(state)
+    if sample.skipped > 0:
+        _bridge_gap(state, move > 0.0)
+    status = _take_readings(state, move)
     good = state.sensors.bad == 0
 
-    quality = Quality.GOOD.value
-    if not good:
-        quality = Quality.UNSEEN.value
-    elif (
-        status == Status.BAD_DISTURBANCE
-        or state.alarm != Status.OK
-        or (state.frozen and not state.probe.running)
-    ):
-        quality = Quality.SEEN.value
+    learning = state.alarm == Status.OK and (state.probe.running or not state.frozen)
+    quality = Quality.SEEN.value if good else Quality.UNSEEN.value
+    if good and learning and status != Status.BAD_DISTURBANCE:
+        quality = Quality.GOOD.value
     ticked = add_sample(state.record, state.now, quality)
     if ticked:
         if state.has_model:
             _follow_plant(state)
+        if good:
+            add_error(state.performance.model, sample.y, sample.predicted)
         _ask_for_refit(state)
 
     active = state.probe.running or (state.has_model and state.mode != Mode.MANUAL)

@@ -19,7 +19,6 @@ from kernloop.state import Matrix, Vector
 SHAPES = ((1, 1), (2, 2), (3, 2), (4, 4))  # orders, and taps of each driver
 MAX_ORDER = MAX_TAPS = 4
 BANDS = (1 / 80, 1 / 25, 1 / 8)  # the band-pass's lags, in settling times
-LONGEST_DELAY = 0.8  # settling times
 MOST_ROWS = 1200
 ENTRY_PRICE = 10.0  # in -2 log-likelihood
 PLAIN_SHARE = 0.25  # of the error's variance, which each entry of the plainer model must remove
@@ -62,7 +61,7 @@ def propose(data: Data, outputs: int, inputs: int) -> list[Fit]:
     rows = lately.first + np.flatnonzero(
         (restarts == 0) & (lately.weights > 0.1 * lately.weights.max())
     )
-    longest = min(int(LONGEST_DELAY * data.settling), len(rows) // 3, data.first - MAX_TAPS - 3)
+    longest = min(data.settling, int(0.4 * len(rows)), data.first - MAX_TAPS - 3)
     if len(rows) < 4 * MAX_ORDER:
         return []
     grams = _band_passed_grams(data, rows, outputs, longest + MAX_TAPS)
