@@ -6,6 +6,7 @@ shape. A kernel sees the block's address and reads `state.field` straight from i
 scalars and fill arrays; only Python replaces an array or a nested state.
 """
 
+import ctypes
 import inspect
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_args
 
@@ -55,24 +56,30 @@ def _scalar(word: int, kind: type) -> property:
     return property(lambda state: state._words[word], set_word)
 
 
+def _address_of(array: NDArray[Any]) -> int:
+    """A quarter of the cost of `array.ctypes.data`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if array.size else 0
+
+
 class _Reference:
     """An array or a nested state. It has no `__get__`, so reading it is a plain attribute read."""
 
     def __init__(self, name: str, word: int, kind: types.Type) -> None:
         self.name, self.word, self.kind = name, word, kind
+        self.dtype = np.dtype(kind.dtype.name) if isinstance(kind, types.Array) else None
 
     def __set__(self, state: Any, value: Any) -> None:
-        if isinstance(self.kind, types.Array):
-            value = np.ascontiguousarray(value, self.kind.dtype.name)
-            words = [value.ctypes.data, *value.shape]
-            fits = value.ndim == self.kind.ndim
+        if self.dtype is not None:
+            value = np.ascontiguousarray(value, self.dtype)
+            value = value if value.flags.writeable else value.copy()
+            words, fits = (_address_of(value), *value.shape), value.ndim == self.kind.ndim
         else:
-            words, fits = [value.address], value._numba_type_ == self.kind
+            words, fits = (value.address,), value._numba_type_ is self.kind
         if not fits:
             raise TypeError(f"{type(state).__name__}.{self.name} must be {self.kind}")
         state.__dict__[self.name] = value
-        for offset, word in enumerate(words):
-            state._words[self.word + offset] = word
+        for index, word in enumerate(words, self.word):
+            state._words[index] = word
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -105,7 +112,7 @@ class State:
         if odd := fields.keys() ^ self._numba_type_.layout.keys():
             raise TypeError(f"{type(self).__name__}: missing or unknown fields {sorted(odd)}")
         block = np.zeros(self._size, np.int64)
-        self.address: int = block.ctypes.data
+        self.address: int = _address_of(block)
         self._words, self._floats = block.data, block.view(np.float64).data
         for name, value in fields.items():
             setattr(self, name, value)

@@ -34,6 +34,8 @@ GAIN_DRIFT = 0.03**2  # per settling time
 LOAD_DRIFT = 0.001**2
 LOWEST_GAIN, HIGHEST_GAIN = 0.6, 2.5  # of the usual gain
 GAIN_MEMORY = 10  # settling times
+ATTENTION = 0.5  # settling times
+STIRRING_MOVE = 0.1
 SEED_GAIN = 0.03**2
 WIDEST_LOAD, WIDEST_GAIN = 0.3**2, 0.3**2
 LONGEST_COAST = 8  # ticks without a reading after which the output states start afresh
@@ -51,6 +53,9 @@ class Observer(State):
     sensor_floor: Vector  # (outputs,) least sensor variance, from the readings themselves
     usual_gain: Vector  # (inputs,)
     reversion: float  # the share of its way back there that a gain goes each tick
+    attention: int  # ticks for which the gains are learned after the plant is stirred,
+    attentive: int  # and how many of them are left
+    stirring: float
     ceiling: Vector  # (sources,) the most process noise; a low one detunes the loop
     unseen: int = LONGEST_COAST  # ticks since the last reading
     mixed_states: Matrix  # workspace
@@ -79,6 +84,9 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         sensor_floor=np.zeros(model.outputs),
         usual_gain=np.ones(model.inputs),
         reversion=1 / (GAIN_MEMORY * max(settling, 20)),
+        attention=int(ATTENTION * max(settling, 10)),
+        attentive=int(ATTENTION * max(settling, 10)),
+        stirring=STIRRING_MOVE**2,
         ceiling=np.ones(sources),
         mixed_states=np.zeros((filters, states)),
         mixed_covariances=np.zeros((filters, states, states)),
@@ -156,7 +164,9 @@ def _bound(observer: Observer, which: int) -> None:
             correct(a, 0.0, 4.0 * widest, state, covariance, observer.work)
     for j in range(space.model.inputs):
         usual = observer.usual_gain[j]
-        gain = clip(1.0 + state[space.gains + j], LOWEST_GAIN * usual, HIGHEST_GAIN * usual)
+        # At rest the loop's moves follow the noise, which would bias the gain.
+        believed = state if observer.attentive > 0 else observer.estimate
+        gain = clip(1.0 + believed[space.gains + j], LOWEST_GAIN * usual, HIGHEST_GAIN * usual)
         set_gain(space, j, gain + observer.reversion * (usual - gain), state)
 
 
@@ -178,6 +188,10 @@ def observe(observer: Observer, signals: Matrix, k: int, seen: bool) -> None:
         return
     observer.unseen = 0 if seen else observer.unseen + 1
     linearise(space, observer.estimate, signals, k - 1)
+    observer.attentive = max(observer.attentive - 1, 0)
+    for j in range(space.model.inputs):
+        if space.motion[j] > observer.stirring:
+            observer.attentive = observer.attention
     _mix(observer)
     likeliest = -math.inf
     for which in range(filters):

@@ -17,6 +17,7 @@ from kernloop_client.codes import Status
 LONGEST_UNSTATED_TEST = 20_000  # samples
 FIRST_TRUST = 1.5  # amplitudes of the test
 TRUST_GROWTH = 1.5  # settling times in which that grows by half the range
+ROUNDING = 1 / 12
 SEARCHES = (0, 1, 3)  # the refits that look for a structure from nothing; then one in eight
 
 
@@ -47,7 +48,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
         memory=record.memory,
         stride=record.stride,
         settling=state.settling,
-        sensor_floor=np.maximum(schedule.request_floor**2 / 12, LEAST_NOISE**2),
+        sensor_floor=np.maximum(schedule.request_floor**2 * ROUNDING, LEAST_NOISE**2),
     )
     if state.probe.running or not state.has_model:
         return replace(job, passive=not state.probe.running)

@@ -108,6 +108,8 @@ def _follow_plant(state: LoopState) -> None:
         for i in range(space.y.size):
             step, noise = resolution(state.sensors, i), state.sensors.noise[i]
             observer.sensor_floor[i] = max(step**2 / 12, 0.3 * noise**2 / record.stride)
+        if state.schedule.calm == 0:
+            observer.attentive = observer.attention
         observe(observer, record.signals, k, quality != Quality.UNSEEN)
     for i in range(space.y.size):
         sample.predicted[i] = state.centre[i] + state.half[i] * space.y[i]
