@@ -16,7 +16,7 @@ from kernloop.control.adoption import adopt, in_user_units
 from kernloop.control.design import Design, design_for, retuned
 from kernloop.control.intake import Intake
 from kernloop.control.kpca_nn_start import nominal_model
-from kernloop.control.learning.refit import Refit, RefitJob, design_of
+from kernloop.control.learning.refit import Refit, RefitJob, design_of, refit_of
 from kernloop.control.learning.warm_start import WarmStartJob, make_warm_start, ticket_of
 from kernloop.control.loop_state import KPCA_NN, LoopState, make_loop_state, sizes_of
 from kernloop.control.reconfiguration import reconfigured, whole_multiple
@@ -51,7 +51,7 @@ class Loop:
 
     def _bind(self, config: LoopConfig, state: LoopState) -> None:
         self.config, self.state = config, state
-        self._previous: Design | None = None
+        self._arrived = self._previous = b""  # packed: this design as it arrived, and the last
         self._taken = 0  # the ticket of the last job handed out
         self._running: Future[Refit] | None = None
         self._k = -1
@@ -116,27 +116,30 @@ class Loop:
 
     def land(self, refit: Refit | None) -> None:
         """Take a job's result, or None if it failed. A stale result is ignored."""
-        state, design = self.state, self.state.design
-        if refit is not None and refit.ticket < 0:
+        schedule = self.state.schedule
+        if refit is None:
+            refit = refit_of(schedule.ticket)
+        if refit.ticket < 0:
             self._land_warm_start(refit)
-        elif state.schedule.pending and (refit is None or refit.ticket == state.schedule.ticket):
-            had_model = state.has_model
-            if land_refit(state, self.config, refit):
-                self._remember(design if had_model else None)
+        elif schedule.pending and refit.ticket == schedule.ticket:
+            was_used = land_refit(self.state, self.config, refit)
+            if was_used:
+                self._remember(refit.design.tobytes())
 
     # Models
 
-    def _remember(self, design: Design | None) -> None:
+    def _remember(self, packed_design: bytes) -> None:
         # The kpca-nn law learns in place, so its way back is the model as it arrived.
-        self._previous = self.state.design.copy() if self.state.law == KPCA_NN else design
+        self._previous = packed_design if self.state.law == KPCA_NN else self._arrived
+        self._arrived = packed_design
 
     def _adopt(self, design: Design) -> None:
-        state, old = self.state, self.state.design if self.state.has_model else None
+        state = self.state
         if state.probe.running:
             state.probe.running, state.actuators.since_takeover = False, 0
         cancel_refit(state)
+        self._remember(pack(design))
         adopt(state, self.config, design, None)
-        self._remember(old)
 
     def warm_start(self, u: ArrayLike, y: ArrayLike, d: ArrayLike | None = None) -> None:
         """Learn from recorded samples. Row k holds y(k), and the u(k) that followed it."""
@@ -178,10 +181,11 @@ class Loop:
 
     def rollback(self) -> None:
         """Go back to the model before this one."""
-        if self._previous is None:
+        if not self._previous:
             raise ValueError("there is no earlier model to go back to")
-        self._adopt(retuned(self._previous, self.config))
-        self._remember(None)
+        self._adopt(retuned(unpack(self._previous), self.config))
+        if self.state.law != KPCA_NN:
+            self._previous = b""
 
     def freeze(self, frozen: bool = True) -> None:
         """Stop or resume learning. Loads are still rejected while frozen."""
@@ -224,11 +228,13 @@ class Loop:
         config = LoopConfig.model_validate(config)
         if config == self.config:
             return
-        before, k, previous = self.config, self._k, self._previous
+        before, k, designs = self.config, self._k, (self._arrived, self._previous)
         self._bind(config, reconfigured(self.state, before, config))
         self._k = k
-        if ticket_of(config) == ticket_of(before) and self.state.has_model:
-            self._previous = previous
+        if self.state.has_model and ticket_of(config) == ticket_of(before):
+            self._arrived, self._previous = designs
+        elif self.state.has_model:  # the old ones are in the old units
+            self._remember(pack(self.state.design))
         if config.mode != before.mode:
             self.set_mode(config.mode)
         self._begin()
@@ -236,14 +242,15 @@ class Loop:
     # Describing and storing
 
     def report(self) -> views.Report:
-        return report.report(self.state, self.config, self._previous is not None)
+        return report.report(self.state, self.config, bool(self._previous))
 
     def learned(self) -> views.Learned:
         self._needs_model()
         return report.learned(self.state, self.config)
 
     def snapshot(self) -> bytes:
-        body = pack([self.config.model_dump_json(), self.state, self._previous, self._k])
+        config = self.config.model_dump_json()
+        body = pack([config, self.state, self._arrived, self._previous, self._k])
         return pack([SNAPSHOT_VERSION, body])
 
     @classmethod
@@ -251,10 +258,10 @@ class Loop:
         version, body = unpack(snapshot)
         if version != SNAPSHOT_VERSION:
             raise ValueError(f"snapshot version {version} is not known to this release")
-        config, state, previous, k = unpack(body)
+        config, state, arrived, previous, k = unpack(body)
         loop = cls.__new__(cls)
         loop._bind(LoopConfig.model_validate_json(config), state)
-        loop._previous, loop._k = previous, k
+        loop._arrived, loop._previous, loop._k = arrived, previous, k
         return loop
 
 

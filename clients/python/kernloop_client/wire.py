@@ -146,7 +146,8 @@ def read_move(reply: bytes) -> StepResult:
     if reply[2] != MOVE:
         raise read_refusal(reply)
     u = np.frombuffer(reply, FLOAT, reply[5], U_OFFSET).copy()
-    return StepResult(u, MODE_NAMES[reply[3]], STATUS_NAMES[reply[4]])
+    answer = u, MODE_NAMES[reply[3]], STATUS_NAMES[reply[4]]
+    return tuple.__new__(StepResult, answer)  # half the cost of calling the class
 
 
 def read_refusal(reply: bytes) -> StepError:

@@ -28,42 +28,30 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     """The design's observer is `behind` rows behind the record, or None if it has seen none."""
     old, model, response = state.design, design.model, design.response
     settling = state.settling * state.record.stride // design.stride
-    settling = (
-        settling
-        if response.integrates and state.record.started
-        else max(response.settling, settling)
-    )
+    if not (response.integrates and state.record.started):
+        settling = max(response.settling, settling)
     state.settling = int(np.clip(settling, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
     longest = max(state.settling, int(model.lag.max()))
     resize_record(state, config, design.stride, longest, design.predictive.blend.size)
 
     record, observer = state.record, design.observer
     if behind is None or behind > record.k - record.memory:
-        behind, observer.unseen = (
-            min(3 * state.settling, record.k - record.memory + 1),
-            LONGEST_COAST,
-        )
+        behind = min(3 * state.settling, record.k - record.memory + 1)
+        observer.unseen = LONGEST_COAST
     if record.started:
         estimates = np.zeros((behind, observer.estimate.size))
         observe_rows(observer, record.signals, record.quality, record.k + 1 - behind, estimates)
-    plan = old.predictive.inputs
-    design.predictive.inputs[:] = plan[
-        np.minimum(np.arange(len(design.predictive.inputs)), len(plan) - 1)
-    ]
-    design.predictive.widening = old.predictive.widening
-    design.predictive.least[:], design.predictive.most[:] = (
-        old.predictive.least,
-        old.predictive.most,
-    )
+    law, last_law = design.predictive, old.predictive
+    law.inputs[:] = last_law.inputs.take(range(len(law.inputs)), axis=0, mode="clip")
+    law.least[:], law.most[:], law.widening = last_law.least, last_law.most, last_law.widening
     design.pid.last[:], design.pid.running = old.pid.last, old.pid.running
     if state.law == KPCA_NN:
         adopt_model(state.kpca_nn, config, model)
 
     state.design, state.has_model = design, True
     state.sensors.steepest[:] = response.steepest
-    state.sensors.fading = np.exp(
-        -1 / (design.stride * (response.dead_time.max() + 5 + response.settling / 4))
-    )
+    lasting = response.dead_time.max() + 5 + response.settling / 4  # a move's effect, in ticks
+    state.sensors.fading = np.exp(-1 / (design.stride * lasting))
     state.actuators.easing = max(10, design.stride * response.settling // 10)
     state.schedule.delay = max(3, state.settling // 10)
     state.schedule.fresh = behind

@@ -34,9 +34,9 @@ GAIN_DRIFT = 0.03**2  # per settling time
 LOAD_DRIFT = 0.001**2
 LOWEST_GAIN, HIGHEST_GAIN = 0.6, 2.5  # of the usual gain
 GAIN_MEMORY = 10  # settling times
-ATTENTION = 0.5  # settling times
-STIRRING_MOVE = 0.1
-SEED_GAIN = 0.03**2
+ATTENTION = 1.0  # settling times
+STIRRING_MOVE = 0.1  # a move of the loop's own that counts as stirring
+SEED_GAIN = 0.03**2  # variance of a gain just after a refit
 WIDEST_LOAD, WIDEST_GAIN = 0.3**2, 0.3**2
 LONGEST_COAST = 8  # ticks without a reading after which the output states start afresh
 
@@ -55,7 +55,6 @@ class Observer(State):
     reversion: float  # the share of its way back there that a gain goes each tick
     attention: int  # ticks for which the gains are learned after the plant is stirred,
     attentive: int  # and how many of them are left
-    stirring: float
     ceiling: Vector  # (sources,) the most process noise; a low one detunes the loop
     unseen: int = LONGEST_COAST  # ticks since the last reading
     mixed_states: Matrix  # workspace
@@ -86,7 +85,6 @@ def make_observer(model: Model, noise: Noise, settling: int) -> Observer:
         reversion=1 / (GAIN_MEMORY * max(settling, 20)),
         attention=int(ATTENTION * max(settling, 10)),
         attentive=int(ATTENTION * max(settling, 10)),
-        stirring=STIRRING_MOVE**2,
         ceiling=np.ones(sources),
         mixed_states=np.zeros((filters, states)),
         mixed_covariances=np.zeros((filters, states, states)),
@@ -190,7 +188,7 @@ def observe(observer: Observer, signals: Matrix, k: int, seen: bool) -> None:
     linearise(space, observer.estimate, signals, k - 1)
     observer.attentive = max(observer.attentive - 1, 0)
     for j in range(space.model.inputs):
-        if space.motion[j] > observer.stirring:
+        if space.motion[j] > STIRRING_MOVE**2:
             observer.attentive = observer.attention
     _mix(observer)
     likeliest = -math.inf

@@ -17,7 +17,6 @@ from kernloop_client.codes import Status
 LONGEST_UNSTATED_TEST = 20_000  # samples
 FIRST_TRUST = 1.5  # amplitudes of the test
 TRUST_GROWTH = 1.5  # settling times in which that grows by half the range
-ROUNDING = 1 / 12
 SEARCHES = (0, 1, 3)  # the refits that look for a structure from nothing; then one in eight
 
 
@@ -48,7 +47,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
         memory=record.memory,
         stride=record.stride,
         settling=state.settling,
-        sensor_floor=np.maximum(schedule.request_floor**2 * ROUNDING, LEAST_NOISE**2),
+        sensor_floor=np.maximum(schedule.request_floor**2 / 12, LEAST_NOISE**2),
     )
     if state.probe.running or not state.has_model:
         return replace(job, passive=not state.probe.running)
@@ -69,11 +68,11 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
     )
 
 
-def land_refit(state: LoopState, config: LoopConfig, refit: Refit | None) -> bool:
+def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     """Take the result of the pending job. True if it brought a new design."""
     schedule, probe = state.schedule, state.probe
     cancel_refit(state)
-    design = None if refit is None else design_of(refit)
+    design = design_of(refit)
     if probe.running:
         found = design.response.settling if design else 2 * probe.settling
         seen_enough = config.settling_time is not None or probe.elapsed >= 1.5 * found
@@ -112,16 +111,14 @@ def _trust_what_was_tested(state: LoopState) -> None:
     law.widening = 1 / (TRUST_GROWTH * probe.settling)
 
 
-def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit | None, found: int) -> None:
+def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit, found: int) -> None:
     """No model yet: test for longer and, with no stated settling time, more slowly. Or give up."""
     probe, stride = state.probe, state.record.stride
     if probe.elapsed - state.schedule.waited < probe.length:
         return  # that fit was asked for early
     if probe.elapsed * stride >= probe.deadline:
         probe.running, state.alarm = False, Status.COMMISSIONING_FAILED
-        probe.silent = (
-            refit.silent[0] if refit is not None and refit.silent.size else len(config.outputs)
-        )
+        probe.silent = refit.silent[0] if refit.silent.size else len(config.outputs)
         return
     if config.settling_time is None:
         probe.settling = int(np.clip(found, probe.settling, 2 * probe.settling))

@@ -42,7 +42,7 @@ def _take_actuators(state: LoopState) -> float:
 
 @kernel
 def _bridge_gap(state: LoopState, moved: bool) -> None:
-    """Missed samples enter the record with no reading, so the observer coasts and nothing learns."""
+    """Missed samples enter the record unseen, so the observer coasts and nothing learns."""
     record, skipped = state.record, state.sample.skipped
     state.performance.missed_samples += skipped
     state.sensors.run, state.design.pid.running = 0, False
@@ -169,7 +169,7 @@ def _decide(state: LoopState) -> None:
     uses_pid = state.law == PID or level >= PID_LEVEL
     design.pid.running &= state.driving and uses_pid
     if uses_pid:
-        design.pid.caution = 2.0 ** (level if state.law == PID else 2 * (level - PID_LEVEL))
+        design.pid.caution = 1 << (level if state.law == PID else 2 * (level - PID_LEVEL))
         y, r = record.signals[record.k], setpoint.targets[0]
         pid_move(design.pid, y, r, state.low, state.high, u)
     elif state.law == KPCA_NN:

@@ -68,7 +68,8 @@ def read_log(
         # A finer grid would invent readings, and a loop can use any multiple of its own period.
         asked = sample_time * max(np.ceil(period / sample_time - SAME_PERIOD), 1)
         notes.append(f"the rows are {period:g} s apart, and are used every {asked:g} s")
-        record, sample_time = resampled(np.arange(len(record.y)) * period, record, asked), asked
+        times = np.arange(len(record.y), dtype=np.float64) * np.float64(period)
+        record, sample_time = resampled(times, record, asked), asked
     named = all(columns[i].name for i in places)
     return Log(record, sample_time or period, names[: len(y)], names[len(y) :], named, notes)
 

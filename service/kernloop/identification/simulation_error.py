@@ -197,7 +197,7 @@ def _solve(
         step = np.linalg.solve(reduced, slope - taken[:, -1])
     except np.linalg.LinAlgError:
         step = np.full(len(slope), np.nan)  # refused as a trial, so the damping rises
-    return step, solved[:, :, -1] - solved[:, :, :-1] @ step
+    return step.astype(float), solved[:, :, -1] - solved[:, :, :-1] @ step
 
 
 def _one_step_metric(fit: Fit, windows: Sequence[Window]) -> Matrix:

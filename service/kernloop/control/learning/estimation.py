@@ -23,7 +23,7 @@ from kernloop.state import Indices, Matrix, Vector
 
 JUMP_SCORE = (25.0, 40.0, 50.0, 50.0)  # r^2 / N that a step of a load, gain, bias, output needs
 LARGEST_JUMP = 0.3**2
-MOST_DRIFT = 0.05**2
+MOST_DRIFT = 0.05**2  # in a settling time; more would let the noise excuse a poor model
 MOST_AGITATION = 0.3**2
 GAP_VARIANCE = 0.05**2  # of the loads and biases, across rows that cannot be learned from
 

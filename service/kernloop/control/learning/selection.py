@@ -36,14 +36,14 @@ MAX_MOVES = 4
 FOLDS = 6
 SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # ridges tried, in units of the inputs' effect
 NETWORK_MARGIN = 0.02  # the share of the held-out error that a network must remove
-ADD_SHARE = 0.02
-LOOSENESS_MARGIN = 0.005
-POLISH = 7
+ADD_SHARE = 0.02  # the share of the error that a new entry must remove
+LOOSENESS_MARGIN = 0.005  # and that each looser ridge must
+POLISH = 7  # rounds
 
 
 def priced(fit: Fit) -> float:
     """The cost, with the price of the parameters."""
-    return fit.cost + ENTRY_PRICE * fit.model.row.size + 1.0 * fit.anchor.size
+    return fit.cost + ENTRY_PRICE * fit.model.row.size + fit.anchor.size
 
 
 def _neighbour(fit: Fit, data: Data) -> tuple[Fit, float, Pass]:
