@@ -30,6 +30,13 @@ def test_a_spike_leaves_no_more_trace_than_a_missing_reading(law):
     assert np.array_equal(runs[0].u, runs[1].u)
 
 
+def test_a_spike_during_the_plant_test_is_not_learned():
+    bench = Bench()
+    bench.run(50)
+    assert bench.run(1, sensor=lambda y: y + 30).status == "bad_reading"
+    assert bench.settled().loop.learned()["gains"][0][0] == pytest.approx(0.8, rel=0.03)
+
+
 def test_a_jump_that_stays_is_believed():
     run = Bench().settled().run(150, sensor=lambda y: y + 15)
     assert list(run.status[:2]) == ["bad_reading", "ok"]

@@ -117,9 +117,7 @@ def watch_oscillation(
         swing = _completes_a_run(watch, i, signals[k, i] - r[i], smallest)
         if swing == 0.0 or watch.half_period[i] > 3 + (0.5 + 0.25 * watch.level) * settling:
             continue  # the loop's own oscillations are faster than the plant
-        same_period = (
-            abs(watch.half_period[i] - watch.last_half_period) < 0.15 * watch.half_period[i]
-        )
+        same_period = abs(watch.last_half_period / watch.half_period[i] - 1) < 0.15
         unmoved = watch.level > 0 and same_period and swing > 0.95 * watch.last_swing > 0.0
         watch.count.fill(0)
         watch.calm = 0

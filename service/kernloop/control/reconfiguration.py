@@ -90,10 +90,8 @@ def _keep_learning(
     if unchanged:
         state.sensors, state.oscillation, state.guards = old.sensors, old.oscillation, old.guards
         state.probe = old.probe.replace(largest=state.probe.largest)
-    if not old.has_model or config.controller.nominal_gain not in (
-        None,
-        before.controller.nominal_gain,
-    ):
+    gain = config.controller.nominal_gain
+    if not old.has_model or (gain is not None and gain != before.controller.nominal_gain):
         return
 
     same_law = unchanged and state.law == old.law

@@ -12,6 +12,7 @@ from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_tic
 from kernloop.control.oscillation import PID_LEVEL
 from kernloop.control.probe import LENGTH, SHORTEST, start_probe
 from kernloop.control.record import MAX_SETTLING_TICKS, stride_for
+from kernloop.control.sensors import FIRST_STEEPEST
 from kernloop_client.codes import Status
 
 LONGEST_UNSTATED_TEST = 20_000  # samples
@@ -31,6 +32,7 @@ def begin_test(state: LoopState, config: LoopConfig) -> None:
     if config.settling_time is None:
         settling, deadline = state.settling if state.has_model else settling, LONGEST_UNSTATED_TEST
     start_probe(state.probe, settling, deadline)
+    state.sensors.steepest.fill(FIRST_STEEPEST)
     cancel_refit(state)
     state.driving = state.guards.armed = False
 
@@ -104,10 +106,7 @@ def _trust_what_was_tested(state: LoopState) -> None:
     """The law starts near the tested inputs, and has their whole range within a few refits."""
     probe, law = state.probe, state.design.predictive
     reach = FIRST_TRUST * np.minimum(probe.amplitude, probe.largest)
-    law.least[:], law.most[:] = (
-        np.maximum(probe.centre - reach, -1),
-        np.minimum(probe.centre + reach, 1),
-    )
+    law.least[:], law.most[:] = np.clip([probe.centre - reach, probe.centre + reach], -1, 1)
     law.widening = 1 / (TRUST_GROWTH * probe.settling)
 
 

@@ -9,6 +9,7 @@ FAR_OUT = 2.0  # half a range beyond the range
 FARTHEST_DISTURBANCE = 21.0  # ten ranges beyond its range
 SMALLEST_SPIKE = 0.06
 LARGEST_LOAD = 0.3  # a load step of this size is not taken for a spike
+FIRST_STEEPEST = 0.1  # what the plant test expects of a unit move, until it has seen more
 COARSEST = 0.25  # resolution
 MEDIAN_THIRD_DIFFERENCE = 0.6745 * 20**0.5  # of white noise, in standard deviations
 
@@ -55,8 +56,11 @@ def _is_spike(sensors: Sensors, i: int, y: float) -> bool:
 
 
 @kernel
-def screen(sensors: Sensors, y: Vector, move: float) -> bool:
-    """Whether y is good, after a move of that size. A jump is believed if it is there twice."""
+def screen(sensors: Sensors, y: Vector, move: float, testing: bool) -> bool:
+    """Whether y is good, after a move of that size. A jump is believed if it is there twice.
+
+    In the plant test no model says what a move can do, so the readings themselves do.
+    """
     sensors.effort = max(sensors.effort * sensors.fading, move)
     can_be_spike = sensors.run >= 3 and sensors.bad == 0
     for i in range(y.size):
@@ -67,6 +71,8 @@ def screen(sensors: Sensors, y: Vector, move: float) -> bool:
         past = sensors.past[i]
         change = abs(y[i] - past[0]) if sensors.run else 0.0
         sensors.pace[i] = max(0.9 * sensors.pace[i], change, 1e-12)
+        if testing:
+            sensors.steepest[i] = max(sensors.steepest[i], change / (sensors.effort + 0.05))
         if change > 0.0:
             sensors.smallest_change[i] = min(sensors.smallest_change[i], change)
         elif sensors.run:

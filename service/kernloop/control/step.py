@@ -70,7 +70,7 @@ def _take_readings(state: LoopState, move: float) -> int:
             status = Status.BAD_DISTURBANCE.value
     for i in range(p):
         y[i] = (sample.y[i] - state.centre[i]) / state.half[i]
-    good = screen(state.sensors, y, move)
+    good = screen(state.sensors, y, move, state.probe.running)
     if good:
         for i in range(p):
             state.now[i] = y[i]
@@ -220,7 +220,7 @@ def _ask_for_refit(state: LoopState) -> None:
     schedule = state.schedule
     in_control = state.driving and state.mode == Mode.AUTO
     note_tick(schedule, state.record, state.setpoint.targets[0], in_control)
-    learns_itself = state.law == KPCA_NN and state.has_model
+    learns_itself = state.law == KPCA_NN and state.has_model and not schedule.forced
     if state.frozen or state.probe.running or state.alarm != Status.OK or learns_itself:
         return
     played_out = schedule.calm > state.settling // 4 or schedule.waited >= 1.5 * schedule.interval
