@@ -53,9 +53,9 @@ def test_load_steps_are_not_learned_as_dynamics():
 
 
 def test_a_network_is_used_only_where_it_earns_its_place():
-    straight, bent = Bench().settled(), Bench().settled()
+    straight, bent = Bench().settled(), Bench()
     exercise(straight)
-    for _ in range(2):
+    for _ in range(3):
         exercise(bent, actuator=lambda u: 50 + 30 * np.expm1((u - 50) / 30))
     assert straight.loop.learned()["kind"] == "linear"
     assert bent.loop.learned()["kind"] == "kpca"
@@ -83,12 +83,13 @@ def test_a_long_calm_asks_for_no_refit_and_forgets_nothing(quantum):
     assert bench.run(60, 60).error(60) < 1.15 * before
 
 
-def test_a_loop_that_starts_to_oscillate_detunes_and_relearns():
+@pytest.mark.parametrize("delay", [4, 8, 14])
+def test_a_loop_that_starts_to_oscillate_detunes_and_relearns(delay):
     bench = Bench(Lags(delay=1)).settled()
-    bench.plant.line.extend([bench.u] * 7)
+    bench.plant.line.extend([bench.u] * (delay - 1))
     bench.run(600, 55)
     assert bench.run(200, 55).y == pytest.approx(55, abs=0.3)
-    assert bench.loop.learned()["dead_times"][0][0] == 8
+    assert bench.loop.learned()["dead_times"][0][0] == delay
 
 
 def test_frozen_learning_keeps_the_model_and_a_rollback_restores_the_last_one():

@@ -94,9 +94,15 @@ def _raise_level(watch: Oscillation, swing: float, half_period: float) -> None:
 
 @kernel
 def watch_oscillation(
-    watch: Oscillation, sensors: Sensors, signals: Matrix, k: int, r: Vector, settling: int
+    watch: Oscillation,
+    sensors: Sensors,
+    signals: Matrix,
+    k: int,
+    r: Vector,
+    settling: int,
+    scale: int,
 ) -> bool:
-    """Revise the level. True if it rose."""
+    """Revise the level. True if it rose. `settling` is the model's, and `scale` the loop's."""
     watch.calm += 1
     if watch.calm > watch.patience * max(settling, 15):
         watch.strikes, watch.calm, watch.last_swing = max(watch.strikes - 1, 0), 0, 0.0
@@ -105,7 +111,7 @@ def watch_oscillation(
             watch.tolerated[i] *= 0.9
     for i in range(r.size):
         smallest = max(SMALLEST_SWING, 2.0 * noise_band(sensors, i), watch.tolerated[i])
-        if abs(r[i] - watch.r[i]) > max(smallest, 0.5 * watch.swings[i, 1]):
+        if abs(r[i] - watch.r[i]) > max(smallest, 0.2 * watch.swings[i, 1]):
             watch.r[i] = r[i]
             watch.count.fill(0)  # the setpoints explain these swings
         strain = 0.0
@@ -115,8 +121,10 @@ def watch_oscillation(
             watch.u_high[i, j] = max(watch.u_high[i, j], u) if watch.count[i] > 2 else u
             strain = max(strain, watch.u_high[i, j] - watch.u_low[i, j])
         swing = _completes_a_run(watch, i, signals[k, i] - r[i], smallest)
-        if swing == 0.0 or watch.half_period[i] > 3 + (0.5 + 0.25 * watch.level) * settling:
-            continue  # the loop's own oscillations are faster than the plant
+        # The loop's own oscillations are faster than the plant; one that strains it may not be.
+        slowest = 3 + (0.5 + 0.25 * watch.level) * settling if strain < STRAIN else 3 + 2 * scale
+        if swing == 0.0 or watch.half_period[i] > slowest:
+            continue
         same_period = abs(watch.last_half_period / watch.half_period[i] - 1) < 0.15
         unmoved = watch.level > 0 and same_period and swing > 0.95 * watch.last_swing > 0.0
         watch.count.fill(0)

@@ -118,6 +118,13 @@ def mark_excited(record: Record, rows: int) -> None:
 
 
 @kernel
+def play_down(record: Record, rows: int) -> None:
+    """Let the first rows count for as little as calm ones do."""
+    for row in range(rows):
+        record.quality[row] = min(record.quality[row], Quality.GOOD.value)
+
+
+@kernel
 def _add_row(record: Record) -> None:
     """A copy of the newest row, with no reading."""
     make_room(record, 1)

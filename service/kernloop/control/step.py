@@ -13,7 +13,7 @@ from kernloop.control.oscillation import HALF_CYCLES, PID_LEVEL, TRIP_LEVEL, wat
 from kernloop.control.pid import pid_move
 from kernloop.control.predictive import predictive_move, predictive_restart, widen_trust
 from kernloop.control.probe import probe_move
-from kernloop.control.record import Quality, add_sample
+from kernloop.control.record import Quality, add_sample, play_down
 from kernloop.control.schedule import doubt_model, note_tick, request_refit
 from kernloop.control.sensors import FARTHEST_DISTURBANCE, resolution, screen
 from kernloop.control.setpoint import fill_reference, take_setpoint, watch_for_ramps
@@ -134,18 +134,22 @@ def _guard(state: LoopState) -> int:
         return Status.OK.value
     watch, schedule = state.oscillation, state.schedule
     watch.thrashing *= schedule.calm > 0  # a new setpoint or disturbance explains large moves
-    if watch_oscillation(watch, state.sensors, record.signals, record.k, r, response.settling):
-        doubt_model(schedule, record, int(HALF_CYCLES * watch.last_half_period))
+    signals, k, sensors = record.signals, record.k, state.sensors
+    if watch_oscillation(watch, sensors, signals, k, r, response.settling, state.settling):
+        rows = int(HALF_CYCLES * watch.last_half_period)
+        doubt_model(schedule, record, rows)
+        if watch.level > 1:  # a second time: the plant is no longer what the older rows show
+            play_down(record, k - max(rows, 3 * state.settling))
     overridden, patience = state.actuators.overridden.any(), state.settling << watch.level
     if overridden or watch.level >= PID_LEVEL or state.law == PID or not state.driving:
         state.stall.ticks.fill(0)
-    elif is_stalled(state.stall, response, state.sensors, state.now, r, patience):
+    elif is_stalled(state.stall, response, sensors, state.now, r, patience):
         watch.level, watch.calm = PID_LEVEL, 0
         doubt_model(schedule, record, 2 * state.settling)
         schedule.forced = True
     if watch.level >= TRIP_LEVEL:
         return Status.OSCILLATION.value
-    return unanswered(state.guards, response, state.sensors, record.signals, record.k, r)
+    return unanswered(state.guards, response, sensors, signals, k, r)
 
 
 @kernel

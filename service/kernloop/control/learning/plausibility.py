@@ -8,6 +8,8 @@ from kernloop.state import Matrix
 PROBES = 100
 FASTEST_GROWTH = 0.7  # e-folds in a settling time
 WEAK = 0.15  # the quantile of a gain, over the data, that counts as its weak end
+BEYOND = 0.5  # of the data's extent, on each side
+STEEPEST = 2.0  # times the steepest slope on the data, anywhere
 FAINTEST = 0.1  # of that, anywhere
 
 
@@ -26,9 +28,19 @@ def is_plausible(model: Model, x: Matrix, settling: int) -> bool:
     belongs = model.signal[:, None] == np.arange(model.outputs + model.inputs)
     levels = belongs.argmax(axis=0)
     low, high = x[:, levels].min(axis=0), x[:, levels].max(axis=0)
+    if model.kind != Kind.KPCA:  # only that kind goes on safely beyond its data
+        margin = BEYOND * (high - low) + 0.2
+        low, high = (
+            np.maximum(low - margin, np.minimum(low, -1)),
+            np.minimum(high + margin, np.maximum(high, 1)),
+        )
     elsewhere = low + (high - low) * rng.uniform(-0.2, 1.2, (PROBES, len(low))).clip(0, 1)
     unseen = seen + (elsewhere - seen[:, levels]) @ belongs.T
-    gains = np.r_[d_x, jacobians(model, unseen)] @ belongs[:, model.outputs :]
+    slopes = np.r_[d_x, jacobians(model, unseen)] @ belongs
+    steepest = np.abs(slopes).sum(axis=2)
+    if (steepest > STEEPEST * steepest[:PROBES].max(axis=0)).any():
+        return False
+    gains = slopes[:, :, model.outputs :]
     typical = np.median(gains[:PROBES], axis=0)
     gains *= np.sign(typical)
     weak = np.quantile(gains[:PROBES], WEAK, axis=0)

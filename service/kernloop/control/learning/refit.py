@@ -79,7 +79,9 @@ class RefitJob:
         quality, rows = self.quality[first:], np.arange(len(self.quality) - first)
         poor = (quality < Quality.GOOD) | (rows == 0)
         restarts = np.convolve(poor, np.ones(MAX_ORDER))[: len(rows)] > 0
-        since_stirred = rows - np.maximum.accumulate(np.where(quality == Quality.EXCITED, rows, 0))
+        since_stirred = rows - np.maximum.accumulate(
+            np.where(quality == Quality.EXCITED, rows, -np.inf)
+        )
         weights = np.where(since_stirred <= AFTERMATH * self.settling, 1.0, CALM_WEIGHT)
         weights *= ~restarts * np.exp(-rows[::-1] / (MEMORY * max(self.settling, 40)))
         breaks = restarts.astype(int)

@@ -1,5 +1,6 @@
 """Improve a fit's structure: which linear entries to keep, and which network, if any, to add."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -177,7 +178,11 @@ def _stepwise(wide: Fit, gram: Matrix, data: Data) -> dict[Entry, float]:
         present = np.flatnonzero(active[: len(entries)])
         kept = {entries[n] for n in present}
         loss = theta[present] ** 2 / inverse.diagonal()[present]
-        cheap = (present[n] for n in np.argsort(loss) if loss[n] < misfit * 0.5 * ENTRY_PRICE)
+        # A delay that stands alone was the best of many, so chance gives it more worth.
+        pairs = Counter(entry[:2] for entry in kept)
+        is_lone = [entries[n].lag > 0 and pairs[entries[n][:2]] == 1 for n in present]
+        loss /= misfit * ENTRY_PRICE * np.where(is_lone, 3.0, 0.5)
+        cheap = (present[n] for n in np.argsort(loss) if loss[n] < 1)
         dropped = next((n for n in cheap if can_go(entries[n], kept)), None)
         if dropped is None:
             return {entries[n]: theta[n] for n in present}
