@@ -97,11 +97,11 @@ def test_a_change_of_configuration_keeps_what_was_learned_and_makes_no_bump(chan
 
 @pytest.mark.parametrize("law", LAWS)
 def test_a_new_kind_of_model_is_fitted_without_a_plant_test(law):
-    bench = Bench(controller={"law": law})
+    bench = Bench()
     for r in (58, 40, 62, 44, 50):
         bench.run(80, r, actuator=lambda u: 50 + 30 * np.expm1((u - 50) / 30))
-    assert bench.loop.report()["model"]["kind"] != "linear"
-    bench.loop.reconfigure(bench.config | {"model": {"kind": "linear"}})
+    assert bench.loop.report()["model"]["kind"] == "kpca"
+    bench.loop.reconfigure(bench.config | {"controller": {"law": law}, "model": {"kind": "linear"}})
     assert set(bench.run(150).status) == {"ok"}
     assert bench.loop.report()["model"]["kind"] == "linear"
 

@@ -77,7 +77,9 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     design = design_of(refit)
     if probe.running:
         found = design.response.settling if design else 2 * probe.settling
-        seen_enough = config.settling_time is not None or probe.elapsed >= 1.5 * found
+        # An integrator never settles. If it swings clearly at this pace, no slower one is needed.
+        swings = design and design.response.integrates and probe.amplitude < probe.largest.max()
+        seen_enough = config.settling_time is not None or probe.elapsed >= 1.5 * found or swings
         out_of_time = probe.elapsed * state.record.stride >= probe.deadline
         if design is None or not (seen_enough or probe.hurried or out_of_time):
             _go_on_testing(state, config, refit, found)

@@ -1,7 +1,8 @@
 """Notices a law that leaves a large error standing, although its inputs have room to remove it.
 
 That is what a wrong model does. It is judged by the plant's mean gains, not by the model's local
-ones. Scaled units, each tick.
+ones. With an input pinned at a limit the setpoint may just be out of reach, so that is only a
+reason to check the model, once. Scaled units, each tick.
 """
 
 import numpy as np
@@ -14,11 +15,12 @@ from kernloop.state import Indices, State, Vector
 
 LARGE_ERROR = 0.04
 PROGRESS = 0.2  # of the error
+MOVING, PINNED, STALLED = range(3)
 
 
 class Stall(State):
     y: Vector  # (outputs,) where each stood when it last made progress
-    ticks: Indices  # since then
+    ticks: Indices  # since then; negative while an input is at a limit
     inputs: int
     patience: float  # settling times; 0 where some error must stand, for want of inputs
 
@@ -38,9 +40,9 @@ def make_stall(config: LoopConfig) -> Stall:
 
 
 @kernel
-def is_stalled(
+def judge_progress(
     stall: Stall, response: Response, sensors: Sensors, now: Vector, r: Vector, settling: int
-) -> bool:
+) -> int:
     """`now` holds the outputs and then the inputs."""
     at_a_limit = False
     for i in range(r.size):
@@ -48,14 +50,15 @@ def is_stalled(
             helpful = (r[i] - now[i]) * response.gain[i, j] * now[r.size + j] > 0.0
             large = abs(r[i] - now[i]) > LARGE_ERROR
             at_a_limit |= large and helpful and abs(now[r.size + j]) > 0.95
-    stalled = False
+    verdict, limit = MOVING, int(stall.patience * settling)
     for i in range(r.size):
         error = r[i] - now[i]
         small = abs(error) < LARGE_ERROR + noise_band(sensors, i) or abs(r[i]) > 0.95
-        if small or at_a_limit or (now[i] - stall.y[i]) / error > PROGRESS:
+        if small or (now[i] - stall.y[i]) / error > PROGRESS:
             stall.y[i], stall.ticks[i] = now[i], 0
-        stall.ticks[i] += 1
-        stalled |= stall.ticks[i] > stall.patience * settling > 0.0
-    if stalled:
+        stall.ticks[i] = min(stall.ticks[i], 0) - 1 if at_a_limit else max(stall.ticks[i], 0) + 1
+        if abs(stall.ticks[i]) == limit:
+            verdict = PINNED if at_a_limit else STALLED
+    if verdict == STALLED:
         stall.ticks.fill(0)
-    return stalled
+    return verdict

@@ -17,7 +17,7 @@ from kernloop.control.record import Quality, add_sample, play_down
 from kernloop.control.schedule import doubt_model, note_tick, request_refit
 from kernloop.control.sensors import FARTHEST_DISTURBANCE, resolution, screen
 from kernloop.control.setpoint import fill_reference, take_setpoint, watch_for_ramps
-from kernloop.control.stall import is_stalled
+from kernloop.control.stall import MOVING, STALLED, judge_progress
 from kernloop.control.tuning import slow_down
 from kernloop.linalg import add_scaled, copy
 from kernloop.models.model import gather, predict
@@ -143,10 +143,12 @@ def _guard(state: LoopState) -> int:
     overridden, patience = state.actuators.overridden.any(), state.settling << watch.level
     if overridden or watch.level >= PID_LEVEL or state.law == PID or not state.driving:
         state.stall.ticks.fill(0)
-    elif is_stalled(state.stall, response, sensors, state.now, r, patience):
-        watch.level, watch.calm = PID_LEVEL, 0
-        doubt_model(schedule, record, 2 * state.settling)
-        schedule.forced = True
+    else:
+        verdict = judge_progress(state.stall, response, sensors, state.now, r, patience)
+        if verdict != MOVING:
+            doubt_model(schedule, record, 4 * state.settling)
+        if verdict == STALLED:
+            watch.level, watch.calm, schedule.forced = PID_LEVEL, 0, True
     if watch.level >= TRIP_LEVEL:
         return Status.OSCILLATION.value
     return unanswered(state.guards, response, sensors, signals, k, r)

@@ -37,6 +37,7 @@ MAX_MOVES = 4
 FOLDS = 6
 SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # ridges tried, in units of the inputs' effect
 NETWORK_MARGIN = 0.02  # the share of the held-out error that a network must remove
+CHANCE = 8.0  # and the rows' worth of it that the best of many may remove by luck
 ADD_SHARE = 0.02  # the share of the error that a new entry must remove
 LOOSENESS_MARGIN = 0.005  # and that each looser ridge must
 POLISH = 7  # rounds
@@ -98,9 +99,9 @@ def improve(
             if is_plausible(f.model, rows[:, term_positions(f.model, model)], data.settling)
         ]
 
-    fits = []
+    fits, margin = [], NETWORK_MARGIN + CHANCE / (data.weights.sum() * model.outputs)
     for error, candidate, step in sorted(candidates, key=lambda scored: scored[0]):
-        if not error < (1 - NETWORK_MARGIN) * least:
+        if not error < (1 - margin) * least:
             break
         if plausible([stepped := _stepped(candidate, step)]):
             fits = plausible([polish(stepped, data, POLISH)])
