@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -89,8 +90,7 @@ class Loop:
             self._fill(y, r, d, applied)
             sample.skipped, self._k = k - last - 1 if last >= 0 else 0, k
             if state.refit_due:
-                self._start_refit()
-                self.land(self._running.result() if self._running else None)
+                self._wait_for_refit()
             if self._advance(state):
                 self._start_refit()
         answer = sample.u.copy(), MODE_NAMES[sample.mode], STATUS_NAMES[sample.status]
@@ -101,6 +101,15 @@ class Loop:
     def _start_refit(self) -> None:
         if job := self.take_refit():
             self._running = _LEARNER.submit(job.run)
+
+    def _wait_for_refit(self) -> None:
+        self._start_refit()
+        try:
+            refit = self._running.result() if self._running else None
+        except Exception:  # the plant still needs its move
+            logging.getLogger(__name__).exception("a refit failed, so the old model goes on")
+            refit = None
+        self.land(refit)
 
     def take_refit(self) -> RefitJob | None:
         """The job that the loop has asked for, once."""

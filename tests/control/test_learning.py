@@ -3,6 +3,7 @@ import pytest
 
 from kernloop import Loop
 from kernloop.control.learning.estimation import Data, run_filter, start_fit
+from kernloop.control.learning.refit import RefitJob
 from kernloop.control.state_space import Noise
 from kernloop.models.model import linear_model
 from tests.control.rig import Bench, Lags, Level
@@ -127,3 +128,18 @@ def test_a_run_repeats_bit_for_bit_even_through_snapshots():
         ]
         assert np.array_equal(runs[0].u, runs[1].u)
     assert straight.loop.report()["model"]["refits"] > 1
+
+
+def test_a_refit_that_fails_does_not_stop_control(monkeypatch, caplog):
+    bench = Bench().settled()
+    monkeypatch.setattr(RefitJob, "run", lambda job: 1 / 0)
+    assert exercise(bench)[-1].y[-1] == pytest.approx(SETPOINTS[-1], abs=0.2)
+    assert "a refit failed" in caplog.text
+
+
+def test_setpoints_that_move_while_the_input_is_pinned_teach_nothing(caplog):
+    bench = Bench(Lags(gain=0.3)).settled()
+    for r in [90, 80] * 30:
+        bench.run(40, r)
+    assert not caplog.text
+    assert bench.run(100, 55).y[-1] == pytest.approx(55, abs=0.2)

@@ -20,6 +20,7 @@ SHAPES = ((1, 1), (2, 2), (3, 2), (4, 4))  # orders, and taps of each driver
 MAX_ORDER = MAX_TAPS = 4
 BANDS = (1 / 80, 1 / 25, 1 / 8)  # the band-pass's lags, in settling times
 MOST_ROWS = 1200
+UNMOVED = 1e-12  # the band-passed power of a signal that stood still
 ENTRY_PRICE = 10.0  # in -2 log-likelihood
 PLAIN_SHARE = 0.25  # of the error's variance, which each entry of the plainer model must remove
 
@@ -53,7 +54,9 @@ def propose(data: Data, outputs: int, inputs: int) -> list[Fit]:
     A linear fit to a nonlinear plant takes on orders that only mimic the bend. A network does
     better on the plainer model.
     """
+    moves = np.diff(data.signals[data.first :, outputs : outputs + inputs], axis=0) != 0
     recent = max(0, len(data.restarts) - MOST_ROWS)
+    recent = recent if moves[recent:].any(axis=0).all() else 0
     restarts = np.r_[[1] * MAX_ORDER, data.restarts[recent + MAX_ORDER :]]
     lately = replace(
         data, first=data.first + recent, restarts=restarts, weights=data.weights[recent:]
@@ -65,6 +68,9 @@ def propose(data: Data, outputs: int, inputs: int) -> list[Fit]:
     if len(rows) < 4 * MAX_ORDER:
         return []
     grams = _band_passed_grams(data, rows, outputs, longest + MAX_TAPS)
+    power = grams[0, 0].diagonal()[MAX_ORDER + 1 :].reshape(-1, longest + MAX_TAPS).min(axis=1)
+    if not (power[:inputs] > UNMOVED).all():
+        return []  # a model without one of its inputs is no use
     choices = []
     for i in range(outputs):
         signals = np.ascontiguousarray(data.signals[:, [i, *range(outputs, data.signals.shape[1])]])
@@ -120,7 +126,7 @@ def _search_delays(
     """Coordinate search: each driver's delay in turn, with the others held."""
     width, lags, taps = MAX_ORDER + 1, longest + MAX_TAPS, np.arange(width_of_taps)
     power = gram.diagonal()[width:].reshape(-1, lags).min(axis=1)
-    drivers = np.flatnonzero(power > 1e-12)
+    drivers = np.flatnonzero(power > UNMOVED)
     delays: dict[int, int] = {}
     gram = gram + np.diag(1e-11 * gram.diagonal() + 1e-18)
 
