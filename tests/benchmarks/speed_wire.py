@@ -52,7 +52,7 @@ def beside(step, plant, peer, rounds, pace=0.0):
                 began = time.perf_counter()
                 result = call(y, r)
                 taken.append(time.perf_counter() - began)
-                driven.apply(result.u if driven is plant else y)
+                driven.apply(result.u if driven is plant else r)
     return times
 
 
