@@ -9,6 +9,7 @@ from kernloop.config import LoopConfig
 from kernloop.control.design import design_for
 from kernloop.control.kpca_nn_start import warm_model
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, refit_of
+from kernloop.control.loop_state import sizes_of
 from kernloop.control.record import MAX_SETTLING_TICKS, Quality, Record, carry_over, make_record
 from kernloop.control.sensors import FAR_OUT, FARTHEST_DISTURBANCE
 from kernloop.state import Matrix
@@ -42,7 +43,7 @@ class WarmStartJob:
 
     def _record(self) -> Record:
         config, good = self.config, np.isfinite(self.signals.sum(axis=1))
-        sizes = len(config.outputs), len(config.inputs), len(config.disturbances)
+        sizes = sizes_of(config)
         last_good = np.maximum.accumulate(np.where(good, np.arange(len(good)), good.argmax()))
         samples = make_record(sizes, 1, 0, 0).replace(
             signals=self.signals[last_good],
