@@ -42,7 +42,7 @@ class Desk(State):
     count: int = 0
     expected: float = NEVER  # when the next paced request should come,
     expected_slot: int = 0  # for which loop,
-    expected_since: float = NEVER  # and when that loop last stepped
+    expected_since: float = NEVER  # and when that loop was last answered
     unix_offset: float
     storage_failed: bool = False
     max_backlog: float = 0.0  # a loop beyond either of these needs a checkpoint
@@ -99,6 +99,8 @@ def find_slot(desk: Desk, name: Indices) -> int:
 def account(desk: Desk, now: float) -> int:
     """After the reply: count its time. Returns how many slots, first in `stepped`, need Python."""
     taken, needy = now - desk.started, 0
+    if desk.expected_since >= desk.started:
+        desk.expected_since = now
     bucket = min(math.ceil(PER_DECADE * math.log10(max(taken / SHORTEST, 1.0))), BUCKETS - 1)
     for i in range(desk.count):
         slot = slot_at(desk.stepped[i])

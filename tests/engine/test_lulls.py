@@ -1,0 +1,27 @@
+"""When the engine may do a heavy chore, such as a checkpoint. Times are passed in."""
+
+import numpy as np
+import pytest
+
+from kernloop.engine.desk import account, expect, is_lull, make_desk
+from kernloop.engine.ring import Ring
+
+
+def answered(asked, period, taken):
+    """The desk of an engine that has just answered a paced plant."""
+    words = np.zeros(64, np.int64)
+    desk = make_desk(Ring(header=words, words=words, floats=words.view(float), reserved=0))
+    desk.slot, desk.started = 1, asked
+    expect(desk, asked, period)
+    account(desk, asked + taken)
+    return desk
+
+
+def test_a_chore_waits_while_a_paced_plant_is_about_to_ask():
+    desk = answered(100.0, period=0.01, taken=1e-5)
+    assert [is_lull(desk, 100 + ms / 1000) for ms in (0.1, 5, 9.5, 12)] == [True, True, False, True]
+
+
+@pytest.mark.parametrize("taken", [1e-5, 5e-4, 1.2e-3])
+def test_a_plant_that_leaves_no_gap_cannot_put_chores_off_for_ever(taken):
+    assert is_lull(answered(100.0, period=taken + 6e-4, taken=taken), 100 + taken + 1e-5)
