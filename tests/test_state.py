@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from kernloop.linalg import solve_positive
-from kernloop.state import Cube, Indices, State, Vector, pack, state_at, unpack
+from kernloop.packing import pack, unpack
+from kernloop.state import Cube, Indices, State, Vector, state_at
 
 
 class Gauge(State):
@@ -75,6 +76,35 @@ def test_a_stored_state_goes_on_as_the_original_does(vessel, codec):
     fill(restored)
     assert restored.cells.tobytes() == vessel.cells.tobytes()
     assert pack(restored) == pack(vessel)
+
+
+def test_a_state_stored_before_its_class_changed_is_read_by_its_fields_names():
+    class OldValve(State):
+        opening: float
+        travel: Vector
+        stuck: bool
+
+    class OldLine(State):
+        valve: OldValve
+
+    class NewValve(State):
+        stuck: bool
+        wear: int = 7
+        travel: Vector
+        opening: float
+
+    class NewLine(State):
+        valve: NewValve
+
+    stored = pack(OldLine(valve=OldValve(opening=0.25, travel=np.arange(3.0), stuck=True)))
+    valve = unpack(stored.replace(b"Old", b"New")).valve
+    assert (valve.opening, valve.travel.tolist(), valve.stuck) == (0.25, [0, 1, 2], True)
+    assert valve.wear == 7
+
+
+def test_two_states_cannot_share_a_name():
+    with pytest.raises(TypeError, match="Gauge"):
+        type("Gauge", (State,), {})
 
 
 def test_missing_and_unknown_fields_are_named():

@@ -94,7 +94,7 @@ def _set_up_loop(
 ) -> dict:
     """The loop's configuration. One that exists is changed only by --config or --law."""
     if arguments.config:
-        config = tomllib.loads(Path(arguments.config).read_text(encoding="utf-8"))
+        config = tomllib.loads(Path(arguments.config).read_text(encoding="utf-8-sig"))
         is_changed = True
     else:
         try:

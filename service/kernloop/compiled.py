@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,13 +21,14 @@ def _cache_folder() -> Path:
     digest = hashlib.sha256(repr(build).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         source = path.read_bytes()
-        if b"@kernel" in source or b"State)" in source:
+        if re.search(rb"@kernel|\(State\):|(from|import) numba", source):
             digest.update(source)
     root = os.environ.get("KERNLOOP_CACHE") or platformdirs.user_cache_dir("kernloop")
     return Path(root, digest.hexdigest()[:16])
 
 
 CACHE_FOLDER = _cache_folder()
+WARM_MARK = CACHE_FOLDER / "warm"  # exists once every kernel of the daemon is in the cache
 
 
 def kernel(function: Function) -> Function:

@@ -1,8 +1,10 @@
 """A loop's configuration. Times are in seconds and values in the user's units."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from kernloop.names import KernelName, KindName, LawName, ModeName
 
 MAX_CHANNELS = 16  # of each of inputs, outputs and disturbances
 MAX_PREVIEW = 256  # rows of r in one step
@@ -10,10 +12,6 @@ MAX_HIDDEN = 128
 MAX_MAGNITUDE = 1e15
 MAX_SETTLING_SAMPLES = 1_000_000
 
-ModeName = Literal["manual", "shadow", "auto"]
-LawName = Literal["predictive", "kpca-nn", "pid"]
-KindName = Literal["kpca", "mlp", "rbf", "rational", "linear"]
-KernelName = Literal["rbf", "polynomial", "linear", "sigmoid"]
 
 Value = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Positive = Annotated[float, Field(ge=1 / MAX_MAGNITUDE, le=MAX_MAGNITUDE)]

@@ -1,17 +1,14 @@
 """One control loop: `step(y, r) -> u`. It knows no socket, clock or disk."""
 
-import contextlib
-import functools
 import logging
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from kernloop.compiled import CACHE_FOLDER, entry_point
-from kernloop.config import LoopConfig, ModeName
+from kernloop.compiled import entry_point
+from kernloop.config import LoopConfig
 from kernloop.control import commands, report, views
 from kernloop.control.adoption import adopt, in_user_units
 from kernloop.control.design import Design, design_for, retuned
@@ -24,11 +21,11 @@ from kernloop.control.reconfiguration import reconfigured, whole_multiple
 from kernloop.control.refitting import begin_test, cancel_refit, land_refit, pending_job
 from kernloop.control.step import advance
 from kernloop.models.model import Model, rescaled
-from kernloop.state import pack, unpack
-from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, StepResult
+from kernloop.names import ModeName
+from kernloop.packing import pack, unpack
+from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, Status, StepResult
 
 SNAPSHOT_VERSION = 1
-_WARM = CACHE_FOLDER / "warm"
 _LEARNER = ThreadPoolExecutor(1, "kernloop-learner")
 
 
@@ -222,6 +219,8 @@ class Loop:
 
     def acknowledge(self) -> None:
         """Clear the alarm. The loop resumes in its mode, from the safe input."""
+        if self.state.alarm == Status.CONTROLLER_FAILED:  # that model is no way back
+            self._arrived = self._previous
         commands.acknowledge(self.state)
         self._begin()
 
@@ -272,26 +271,3 @@ class Loop:
         loop._bind(LoopConfig.model_validate_json(config), state)
         loop._arrived, loop._previous, loop._k = arrived, previous, k
         return loop
-
-
-def is_compiled() -> bool:
-    """Whether `warm_up` would only load kernels, and not compile them."""
-    return _WARM.exists()
-
-
-@functools.cache
-def warm_up() -> None:
-    """Compile or load every kernel that a loop can need, by running one on a simple lag."""
-    signal = {"min": -1, "max": 1}
-    config = {"mode": "auto", "sample_time": 1, "settling_time": 5}
-    config |= {"inputs": [{"name": "u", "safe": 0} | signal], "outputs": [{"name": "y"} | signal]}
-    loop, y, moves, readings = Loop(config), np.zeros(1), [], []
-    loop.set_setpoint(y)
-    for _ in range(60):
-        readings.append(y)
-        moves.append(loop.step(y).u)
-        y = 0.5 * (y + moves[-1])
-    if not is_compiled():  # the offline phase never runs on the step path, so it can load late
-        Loop(config | {"controller": {"law": "kpca-nn"}}).warm_start(moves, readings)
-    with contextlib.suppress(OSError):
-        _WARM.touch()

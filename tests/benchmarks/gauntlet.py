@@ -19,7 +19,7 @@ import numpy as np
 import platformdirs
 
 from kernloop import Loop
-from kernloop.config import KindName
+from kernloop.names import KindName
 from kernloop_plants import pid
 from kernloop_plants.catalogue import GAUNTLET
 from kernloop_plants.gauntlet import EVENTS, cost, error_by_event, make_scenario, stayed_in_range

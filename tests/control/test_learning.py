@@ -93,6 +93,19 @@ def test_a_loop_that_starts_to_oscillate_detunes_and_relearns(delay):
     assert bench.loop.learned()["dead_times"][0][0] == delay
 
 
+def test_a_rollback_never_returns_to_a_model_that_failed():
+    bench = Bench().settled()
+    bench.run(150, 60)
+    failed = bench.loop.state.design.model.theta.copy()
+    bench.loop.state.design.model.theta[:] = np.nan
+    assert bench.run(3, 60).status[-1] == "controller_failed"
+    bench.loop.acknowledge()
+    while bench.run(1, 20).status[-1] == "commissioning":
+        pass
+    bench.loop.rollback()
+    assert not np.array_equal(bench.loop.state.design.model.theta, failed)
+
+
 def test_frozen_learning_keeps_the_model_and_a_rollback_restores_the_last_one():
     bench = Bench().settled()
     first = bench.loop.state.design.model.theta.copy()

@@ -3,11 +3,10 @@ import pytest
 from scipy.signal import lfilter
 
 from kernloop.config import ModelSettings
-from kernloop.identification.one_step import predictions
 from kernloop.identification.record import Record
 from kernloop.identification.simulation_error import Limits, at_rest, minimise, run
 from kernloop.models.kinds import GROW
-from kernloop.models.model import linear_model, with_theta
+from kernloop.models.model import linear_model, predictions, with_theta
 from tests.identification.plants import KINDS, random_model
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kernloop.config import LoopConfig, Signal
 from kernloop.identification.model_file import MAX_BYTES, ModelFile
-from kernloop.identification.one_step import predictions
+from kernloop.models.model import predictions
 from tests.identification.plants import KINDS, random_model
 
 X = np.random.default_rng(0).normal(size=(5, 6))

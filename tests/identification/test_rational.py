@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernloop.identification.one_step import predictions
+from kernloop.models.model import predictions
 from kernloop.models.ratio import DENOMINATOR_FLOOR
 from kernloop.models.rational import Term
 from kernloop.models.rational_equation import equation

@@ -3,7 +3,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from kernloop.config import KindName, ModelSettings
+from kernloop.config import ModelSettings
 from kernloop.models.kinds import GROW
 from kernloop.models.model import (
     Kind,
@@ -15,7 +15,8 @@ from kernloop.models.model import (
     with_theta,
 )
 from kernloop.models.online import learn, make_learner
-from kernloop.state import pack, unpack
+from kernloop.names import KindName
+from kernloop.packing import pack, unpack
 
 KINDS = get_args(KindName)
 TERMS = [(0, 0), (0, 1), (1, 0), (2, 0), (2, 1), (3, 2), (4, 0)]  # two y, two u, one d

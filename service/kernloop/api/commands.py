@@ -7,9 +7,10 @@ from pydantic import Field, StrictBool
 from kernloop.api.loops import configuring
 from kernloop.api.routing import BODY_PROBLEMS, Name, TheEngine, loop_router, problems
 from kernloop.api.views import LoopView
-from kernloop.config import MAX_CHANNELS, Controller, ModeName, Settings, Value
+from kernloop.config import MAX_CHANNELS, Controller, Settings, Value
 from kernloop.control.views import Commissioning
 from kernloop.engine.handle import Engine
+from kernloop.names import ModeName
 
 router = loop_router("commands")
 

@@ -10,9 +10,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from kernloop.api.routing import Name, TheEngine, loop_router
-from kernloop.config import LoopConfig, ModeName, Settings, Signal
+from kernloop.config import LoopConfig, Settings, Signal
 from kernloop.engine.history import MAX_ROWS
 from kernloop.engine.rows import Rows
+from kernloop.names import ModeName
 from kernloop_client.codes import MODE_NAMES, STATUS_NAMES
 
 MAX_POINTS = 10_000

@@ -14,9 +14,10 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response, UploadFil
 from pydantic import BaseModel, Field
 
 from kernloop.api.routing import LIMIT_KEY, Route, problems
-from kernloop.config import KindName, Seconds, Settings
+from kernloop.config import Seconds, Settings
 from kernloop.identification.model_file import MAX_BYTES, ModelFile
 from kernloop.identification.report import MAX_LOG_BYTES, Report
+from kernloop.names import KindName
 
 MAX_SECONDS = 900
 

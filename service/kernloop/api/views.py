@@ -2,8 +2,9 @@
 
 from pydantic import BaseModel, Field
 
-from kernloop.config import LoopConfig, ModeName
+from kernloop.config import LoopConfig
 from kernloop.control.views import Commissioning, Indices, ModelStatus, Values
+from kernloop.names import ModeName
 
 
 class StepTime(BaseModel):

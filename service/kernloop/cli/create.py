@@ -3,11 +3,12 @@
 import argparse
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from kernloop.cli import describe
 from kernloop.cli.identify import progress_bar
 from kernloop.cli.loops import add_command, read_document
+from kernloop.names import LawName, ModeName
 
 if TYPE_CHECKING:
     from kernloop.config import LoopConfig
@@ -42,10 +43,8 @@ def add_parser(subparsers: Any) -> None:
             metavar=form,
             help=f"once for each {role}",
         )
-    parser.add_argument("--mode", choices=["manual", "shadow", "auto"], help="default: manual")
-    parser.add_argument(
-        "--law", choices=["predictive", "kpca-nn", "pid"], help="default: predictive"
-    )
+    parser.add_argument("--mode", choices=get_args(ModeName), help="default: manual")
+    parser.add_argument("--law", choices=get_args(LawName), help="default: predictive")
     parser.add_argument("--speed", type=float, help="above 1 is faster, below 1 gentler")
     parser.add_argument(
         "--setpoint", type=float, nargs="+", metavar="R", help="one for each output"

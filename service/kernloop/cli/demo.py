@@ -35,14 +35,14 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from kernloop.loop import is_compiled
+    from kernloop.compiled import WARM_MARK
     from kernloop_client.command import interrupt_once_on_stop
 
     if not arguments.plot.parent.is_dir():
         raise ValueError(f"{arguments.plot.parent} is not a folder")
     interrupt_once_on_stop()
     print("Starting the daemon.", flush=True)
-    if not is_compiled():
+    if not WARM_MARK.exists():
         print("It is compiling: this happens once, and takes about a minute.", flush=True)
     with tempfile.TemporaryDirectory(prefix="kernloop-demo-") as name:
         folder = Path(name)

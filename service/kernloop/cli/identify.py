@@ -6,12 +6,12 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
+
+from kernloop.names import KindName
 
 if TYPE_CHECKING:
     from kernloop.identification.report import Report
-
-KINDS = ("kpca", "mlp", "rbf", "rational", "linear")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -38,7 +38,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--time", metavar="COLUMN", help="the time column, or none (default: found)"
     )
-    parser.add_argument("--model", choices=KINDS, help="default: the best on held-out data")
+    parser.add_argument(
+        "--model", choices=get_args(KindName), help="default: the best on held-out data"
+    )
     parser.add_argument("--test", type=Path, metavar="LOG", help="a second log, only to be scored")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="default: LOG's name.model.json, here"

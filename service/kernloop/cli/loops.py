@@ -7,9 +7,10 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 from kernloop.cli import describe
+from kernloop.names import ModeName
 
 if TYPE_CHECKING:
     from kernloop_client.management import ManagementClient
@@ -56,7 +57,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--setpoint", type=float, nargs="+", metavar="R", help="one for each output"
     )
-    parser.add_argument("--mode", choices=["manual", "shadow", "auto"])
+    parser.add_argument("--mode", choices=get_args(ModeName))
     parser.add_argument("--manual", type=float, nargs="+", metavar="U", help="one for each input")
     parser.add_argument("--acknowledge", action="store_true", help="clear a latched alarm")
     parser.add_argument("--commissioning", choices=["start", "abort"], help="the plant test")

@@ -33,12 +33,12 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from kernloop.compiled import WARM_MARK
     from kernloop.config import LoopConfig
     from kernloop.engine.replay import Comparison, replay
-    from kernloop.loop import is_compiled
 
     other = arguments.config and LoopConfig.model_validate(read_document(arguments.config))
-    if not is_compiled():
+    if not WARM_MARK.exists():
         print("Compiling: this happens once, and takes up to a minute.", file=sys.stderr)
     stretches = replay(arguments.data, arguments.name, other)
     with arguments.out.open("wb") if arguments.out else contextlib.nullcontext() as out:

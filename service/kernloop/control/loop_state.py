@@ -1,5 +1,7 @@
 """Everything that one loop knows, as plain data."""
 
+from typing import get_args
+
 import numpy as np
 
 from kernloop.config import MAX_PREVIEW, LoopConfig
@@ -15,10 +17,11 @@ from kernloop.control.schedule import Schedule, make_schedule
 from kernloop.control.sensors import Sensors, make_sensors
 from kernloop.control.setpoint import Setpoint, make_setpoint
 from kernloop.control.stall import Stall, make_stall
+from kernloop.names import LawName
 from kernloop.state import Matrix, State, Vector
 from kernloop_client.codes import Mode, Status
 
-LAWS = ("predictive", "kpca-nn", "pid")
+LAWS = get_args(LawName)
 PREDICTIVE, KPCA_NN, PID = range(3)
 SHORTEST_SETTLING = 20  # ticks: faster plants are tested and refitted at this pace
 

@@ -262,7 +262,10 @@ def predictive_move(
     high: Vector,
     u: Vector,
 ) -> None:
-    """Replace u, the last move, by the next one in [low, high]. Rows from k on are overwritten."""
+    """Replace u, the last move, by the next one in [low, high], or by NaN if the forecast is NaN.
+
+    Rows from k on are overwritten.
+    """
     problem, m = law.problem, u.size
     for a in range(problem.x.size):
         j, t = a % m, law.knots[a // m]
@@ -280,3 +283,6 @@ def predictive_move(
             break
     _interpolate(law)
     copy(problem.x, u)
+    for y in law.forecast.y[-1]:
+        if math.isnan(y):
+            u.fill(math.nan)

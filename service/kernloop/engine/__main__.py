@@ -58,11 +58,11 @@ def main() -> None:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.disable()  # a start makes many objects and no garbage
+    from kernloop.compiled import WARM_MARK
     from kernloop.engine.server import Server
     from kernloop.engine.warm_up import warm_up
-    from kernloop.loop import is_compiled
 
-    channel.send((is_compiled(), None))
+    channel.send((WARM_MARK.exists(), None))
     try:
         warm_up()
         server = Server(*settings)

@@ -37,10 +37,10 @@ class Learner:
 def main() -> None:
     channel = join_parent()
     os.nice(NICENESS)
-    from kernloop.loop import warm_up
-    from kernloop.state import pack
+    from kernloop.engine.warm_up import rehearse_refit
+    from kernloop.packing import pack
 
-    warm_up()
+    rehearse_refit()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             job = channel.recv()

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.state import Indices, pack, unpack
+from kernloop.packing import pack, unpack
+from kernloop.state import Indices
 from kernloop_client.wire import padded
 
 FORMAT = 1  # stored in every checkpoint

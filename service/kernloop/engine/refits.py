@@ -9,7 +9,7 @@ from kernloop.engine.chores import Chores
 from kernloop.engine.learner import Learner
 from kernloop.engine.recorder import Recorder
 from kernloop.engine.served import Served
-from kernloop.state import unpack
+from kernloop.packing import unpack
 
 
 class Refits:

@@ -1,18 +1,57 @@
 """Compile or load every kernel of the daemon now, so that no step or restart waits for one."""
 
+import contextlib
+
 import numpy as np
 
-from kernloop import loop
-from kernloop.compiled import entry_point
+from kernloop.compiled import WARM_MARK, entry_point
+from kernloop.config import LoopConfig
+from kernloop.control.learning.warm_start import make_warm_start
 from kernloop.engine import records
 from kernloop.engine.answer import serve
 from kernloop.engine.desk import account, find_broken, make_desk, needs_checkpoint, seat
 from kernloop.engine.ring import Ring, append, pending
 from kernloop.engine.slot import make_slot, rerun
+from kernloop.loop import Loop
+from kernloop.names import LawName
+
+_RANGE = {"min": -1, "max": 1}
+_CONFIG = {
+    "mode": "auto",
+    "sample_time": 1,
+    "inputs": [{"name": "u", "safe": 0} | _RANGE],
+    "outputs": [{"name": "y"} | _RANGE],
+}
 
 
 def warm_up() -> None:
-    loop.warm_up()
+    """For the engine. It runs no refit, but compiles them too, so that no learner has to."""
+    _rehearse_steps()
+    _rehearse_serving()
+    if not WARM_MARK.exists():
+        rehearse_refit()
+        rehearse_refit("kpca-nn")
+        with contextlib.suppress(OSError):
+            WARM_MARK.touch()
+
+
+def rehearse_refit(law: LawName = "predictive") -> None:
+    """Fit a simple lag."""
+    config = LoopConfig.model_validate(_CONFIG | {"controller": {"law": law}})
+    u = np.random.default_rng(0).uniform(-0.5, 0.5, 60)
+    y = np.convolve(u, np.r_[0, 0.5 ** np.arange(1, 30)])[: u.size]
+    make_warm_start(config, u, y, None, 1, 5).run()
+
+
+def _rehearse_steps() -> None:
+    config = _CONFIG | {"controller": {"law": "kpca-nn", "nominal_gain": 1}}
+    loop = Loop(config)
+    loop.set_setpoint([0])
+    loop.step([0])
+    loop.reconfigure(config | {"hold_time": 1})  # adopts a design while running, as a refit does
+
+
+def _rehearse_serving() -> None:
     words = np.zeros(64, np.int64)
     ring = Ring(header=words.copy(), words=words, floats=words.view(np.float64), reserved=0)
     desk, slot, record = make_desk(ring), make_slot("any"), records.record(records.COMMAND, None)

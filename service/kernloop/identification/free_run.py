@@ -85,10 +85,3 @@ def weigh(y: Matrix, measured: Matrix, weight: Matrix, limits: Matrix, s: Cube) 
                     s[k, i, column] *= w
                 s[k, i, s.shape[2] - 1] = error
     return total
-
-
-@kernel
-def one_step(model: Model, xs: Matrix, ys: Matrix, d_x: Matrix) -> None:
-    """Fills the prediction from each row of xs."""
-    for k in range(xs.shape[0]):
-        predict(model, xs[k], ys[k], d_x)

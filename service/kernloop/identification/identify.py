@@ -7,7 +7,6 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from kernloop.config import KindName
 from kernloop.identification.logs import Log, read_log
 from kernloop.identification.model_file import ModelFile
 from kernloop.identification.plant_model import PlantModel
@@ -17,6 +16,7 @@ from kernloop.identification.search import Progress
 from kernloop.identification.simulation_error import Limits, regressors
 from kernloop.models.model import Model
 from kernloop.models.rbf import rank_centres
+from kernloop.names import KindName
 from kernloop.state import Matrix, Vector
 
 POOR_FIT = 0.7  # of an output's standard deviation

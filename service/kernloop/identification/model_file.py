@@ -8,15 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from kernloop.config import (
-    MAX_CHANNELS,
-    KindName,
-    LoopConfig,
-    Seconds,
-    Settings,
-    Signal,
-    Value,
-)
+from kernloop.config import MAX_CHANNELS, LoopConfig, Seconds, Settings, Signal, Value
+from kernloop.names import KindName
 
 if TYPE_CHECKING:
     from kernloop.models.model import Model

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import default_rng
 
-from kernloop.config import KindName, ModelSettings
+from kernloop.config import ModelSettings
 from kernloop.identification.budget import Budget, effort
 from kernloop.identification.held_out import Scored, score
 from kernloop.identification.linear_parts import LinearParts
@@ -27,6 +27,7 @@ from kernloop.identification.simulation_error import (
 from kernloop.models.kinds import GROW
 from kernloop.models.model import Model, rescaled, with_theta
 from kernloop.models.rational_fit import candidate_terms, detect_ratio, ratio_model
+from kernloop.names import KindName
 from kernloop.state import Matrix, Vector
 
 FIRST_RIDGE = 30.0  # divided by the number of rows
@@ -119,8 +120,7 @@ class Race:
         x = simulated_regressors(starts[0], windows)
         if not np.isfinite(x).all():
             return
-        matrix = np.zeros((linear.outputs, x.shape[1]))
-        matrix[linear.row, linear.column] = linear.theta[: linear.row.size]
+        matrix = linear.matrix
         errors = np.vstack([w.measured[depth_of(linear) :] for w in windows]) - x @ matrix.T
         # How hard the inputs push an output in one sample is the natural size of its network's.
         gain = ((x * (linear.signal >= linear.outputs)) @ matrix.T).std(axis=0) + 1e-12

@@ -4,19 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernloop.identification.free_run import one_step
 from kernloop.identification.simulation_error import Window, depth_of, regressors
-from kernloop.models.model import Model, gradients, with_theta
+from kernloop.models.model import Model, gradients, predictions, with_theta
 from kernloop.state import Matrix
 
 FIT_READINGS = 8000
 RIDGE = 1e-3  # on the network's weights, relative to the squared error
-
-
-def predictions(model: Model, x: Matrix) -> Matrix:
-    y = np.empty((len(x), model.outputs))
-    one_step(model, x, y, np.empty((model.outputs, x.shape[1])))
-    return y
 
 
 def readings(model: Model, windows: Sequence[Window], most: int) -> tuple[Matrix, Matrix]:

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from kernloop.config import KindName, Signal
+from kernloop.config import MAX_CHANNELS, Signal
 from kernloop.identification.model_file import ModelFile
-from kernloop.identification.one_step import predictions
 from kernloop.identification.record import SHORTEST_SEGMENT, Record
 from kernloop.identification.report import STATE_ROWS
 from kernloop.identification.search import Finalist, Progress, Search
 from kernloop.identification.simulation_error import Limits, depth_of, regressors, run, state_from
-from kernloop.models.model import rescaled
+from kernloop.models.model import predictions, rescaled
 from kernloop.models.rational_equation import equation
+from kernloop.names import KindName
 from kernloop.state import Matrix
 
 FEWEST_ROWS = 60
@@ -156,8 +156,9 @@ def _record(u: ArrayLike, y: ArrayLike, file: ModelFile | None = None, pad: bool
 def _checked_signals(record: Record, names: Sequence[str] | None) -> list[Signal]:
     """Their ranges, if the record can support a model."""
     outputs, inputs = record.y.shape[1], record.u.shape[1]
-    if not (outputs <= 16 and inputs <= 32):
-        raise ValueError("a model has at most 16 outputs and 32 inputs, each in a column")
+    if not (outputs <= MAX_CHANNELS and inputs <= 2 * MAX_CHANNELS):
+        limits = f"{MAX_CHANNELS} outputs and {2 * MAX_CHANNELS} inputs"
+        raise ValueError(f"a model has at most {limits}, each in a column")
     if names is None:
         names = [f"y{i + 1}" for i in range(outputs)] + [f"u{i + 1}" for i in range(inputs)]
     if len(set(names)) != outputs + inputs or len(names) != outputs + inputs:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernloop.config import KindName
 from kernloop.identification.budget import Budget
 from kernloop.identification.committee import imitate
 from kernloop.identification.final_fit import final_fit, mean_model
@@ -22,6 +21,7 @@ from kernloop.identification.record import Record, saturation
 from kernloop.identification.simulation_error import Fit, Limits, depth_of, regressors, run
 from kernloop.identification.upsets import error_after_upsets
 from kernloop.models.model import Kind, Model, rescaled
+from kernloop.names import KindName
 from kernloop.state import Vector
 
 Progress = Callable[[float, str], None]  # the share that is done, and the present stage

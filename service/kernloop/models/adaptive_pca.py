@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.config import KernelName
 from kernloop.linalg import copy, dot
 from kernloop.models.kernel_pca import (
     INERTIA_SHARE,
@@ -19,6 +18,7 @@ from kernloop.models.kernel_pca import (
     components_needed,
     similarity,
 )
+from kernloop.names import KernelName
 from kernloop.state import Indices, Matrix, State, Vector
 
 LANDMARKS = 8

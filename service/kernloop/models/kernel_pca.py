@@ -15,7 +15,7 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from kernloop.compiled import kernel
-from kernloop.config import KernelName
+from kernloop.names import KernelName
 from kernloop.state import Matrix, Vector
 
 KERNELS: tuple[KernelName, ...] = get_args(KernelName)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kernloop.config import KindName, ModelSettings
+from kernloop.config import ModelSettings
 from kernloop.models import kpca, linear, mlp, rational, rbf
 from kernloop.models.model import Model
+from kernloop.names import KindName
 from kernloop.state import Matrix
 
 Grow = Callable[[Model, Matrix, Matrix, ModelSettings, np.random.Generator], Iterator[Model]]

@@ -64,6 +64,13 @@ class Model(State):
         """Where the network's weights start in theta."""
         return self.row.size + self.outputs
 
+    @property
+    def matrix(self) -> Matrix:
+        """A, with its zeros."""
+        dense = np.zeros((self.outputs, self.signal.size))
+        dense[self.row, self.column] = self.theta[: self.row.size]
+        return dense
+
 
 def linear_model(
     terms: ArrayLike, matrix: Matrix, bias: Vector, inputs: int, disturbances: int = 0
@@ -137,10 +144,17 @@ def centre_of(model: Model) -> Vector:
     return np.linalg.lstsq(model.projection, -model.shift)[0].astype(float)
 
 
+def predictions(model: Model, xs: Matrix) -> Matrix:
+    """y at each row of xs: (rows, outputs)."""
+    ys = np.zeros((len(xs), model.outputs))
+    _predict_rows(model, np.ascontiguousarray(xs), ys, np.zeros((1, model.outputs, xs.shape[1])))
+    return ys
+
+
 def jacobians(model: Model, xs: Matrix) -> Cube:
     """d y / d x at each row of xs: (rows, outputs, terms)."""
     d_x = np.zeros((len(xs), model.outputs, xs.shape[1]))
-    predictions(model, np.ascontiguousarray(xs), np.zeros(d_x.shape[:2]), d_x)
+    _predict_rows(model, np.ascontiguousarray(xs), np.zeros(d_x.shape[:2]), d_x)
     return d_x
 
 
@@ -235,7 +249,7 @@ def gradients(model: Model, xs: Matrix, d_theta: Cube) -> None:
 
 
 @kernel
-def predictions(model: Model, xs: Matrix, ys: Matrix, d_x: Cube) -> None:
-    """`predict` for each row of xs: fills (rows, outputs) and (rows, outputs, terms)."""
+def _predict_rows(model: Model, xs: Matrix, ys: Matrix, d_x: Cube) -> None:
+    """`predict` for each row of xs. A d_x of one row is only workspace."""
     for k in range(xs.shape[0]):
-        predict(model, xs[k], ys[k], d_x[k])
+        predict(model, xs[k], ys[k], d_x[min(k, d_x.shape[0] - 1)])

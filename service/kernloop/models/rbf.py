@@ -23,9 +23,7 @@ def grow(
     The centres are those that best explain what the linear part leaves. The weights start at zero.
     """
     projection, shift, is_level = levels_and_slopes(linear, x)
-    matrix = np.zeros((linear.outputs, x.shape[1]))
-    matrix[linear.row, linear.column] = linear.theta[: linear.row.size]
-    left = y - x @ matrix.T
+    left = y - x @ linear.matrix.T
     left -= left.mean(axis=0)
     left /= left.std(axis=0) + 1e-12
     for axes in [is_level] if is_level.all() else [is_level, np.ones_like(is_level)]:

@@ -44,7 +44,7 @@ def run(path: Path) -> int:
     from kernloop_client import StepClient
     from kernloop_client.bridges.bridge import Bridge
 
-    settings, device = open_map(path.read_text(encoding="utf-8"))
+    settings, device = open_map(path.read_text(encoding="utf-8-sig"))
     pacer, deadline = Pacer(settings.sample_time), settings.sample_time / 2
     with (
         contextlib.closing(device),

@@ -67,12 +67,6 @@ def run_filter(fit: Fit, data: Data) -> Pass:
     return run
 
 
-def predict_rows(model: Model, x: Matrix) -> Matrix:
-    y = np.zeros((len(x), model.outputs))
-    predictions(model, x, y, np.zeros((*y.shape, x.shape[1])))
-    return y
-
-
 def regression(run: Pass, model: Model) -> np.ndarray:
     """[A, e], as (rows, outputs, parameters + 1): after a step s, the innovations are e - A s.
 
@@ -83,7 +77,7 @@ def regression(run: Pass, model: Model) -> np.ndarray:
     columns = np.zeros((len(x), model.outputs, model.theta.size + 1))
     gradients(model, x, columns)
     if model is not base:
-        columns[:, :, -1] = predict_rows(base, run.x) - predict_rows(model, x)
+        columns[:, :, -1] = predictions(base, run.x) - predictions(model, x)
     whiten(run, columns, *np.zeros((2, run.state.size, columns.shape[2])))
     columns[:, :, -1] += run.errors
     return columns

@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
+from kernloop.compiled import kernel
 from kernloop.control.learning.estimation import Data, Fit, polish, start_fit
 from kernloop.control.learning.plausibility import is_plausible
 from kernloop.control.state_space import Noise, first_noise
+from kernloop.linalg import add_scaled
 from kernloop.models.model import Model, linear_model
 from kernloop.state import Matrix, Vector
 
@@ -103,6 +104,13 @@ def _joined(fits: tuple[Fit, ...], data: Data) -> Fit:
     return start_fit(model, noise, data)
 
 
+@kernel
+def _low_pass(pole: float, rows: Matrix) -> None:
+    """Each column through 1 / (1 - pole z^-1). scipy.signal would cost each process 26 MB."""
+    for k in range(1, rows.shape[0]):
+        add_scaled(pole, rows[k - 1], rows[k])
+
+
 def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) -> np.ndarray:
     """(bands, outputs, columns, columns). Columns: y(k+1), y(k), ..., then each driver's lags."""
     change = np.diff(data.signals, axis=0, prepend=data.signals[:1])
@@ -111,7 +119,9 @@ def _band_passed_grams(data: Data, rows: np.ndarray, outputs: int, lags: int) ->
     table = np.hstack([part.transpose(0, 2, 1).reshape(len(rows), -1) for part in (own, driving)])
     width, grams = MAX_ORDER + 1, []
     for band in BANDS:
-        passed = lfilter([1.0], np.poly([np.exp(-1 / (band * data.settling))] * 3), table, axis=0)
+        passed = table.copy()
+        for _ in range(3):
+            _low_pass(np.exp(-1 / (band * data.settling)), passed)
         gram = passed.T @ passed
         picks = [
             np.r_[i * width : (i + 1) * width, outputs * width : len(gram)] for i in range(outputs)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernloop.config import KindName, ModelSettings
+from kernloop.config import ModelSettings
 from kernloop.control.learning.estimation import (
     Data,
     Fit,
@@ -31,6 +31,7 @@ from kernloop.control.learning.proposals import (
 from kernloop.control.state_space import input_reach
 from kernloop.models.kinds import GROW
 from kernloop.models.model import Kind, Model, with_theta
+from kernloop.names import KindName
 from kernloop.state import Matrix, Vector
 
 MAX_MOVES = 4
