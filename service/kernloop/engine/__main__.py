@@ -57,7 +57,7 @@ def main() -> None:
     with contextlib.suppress(ValueError, OSError):  # each plant's connection takes a descriptor
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    gc.disable()  # a start makes many objects and no garbage
+    gc.disable()  # `Loops.tick` collects
     from kernloop.compiled import WARM_MARK
     from kernloop.engine.server import Server
     from kernloop.engine.warm_up import warm_up
@@ -69,8 +69,7 @@ def main() -> None:
     except (ValueError, OSError) as error:
         channel.send((None, error))
         os._exit(1)
-    gc.freeze()  # or a full collection would stall a step for tens of milliseconds
-    gc.enable()
+    gc.freeze()
     sys.setswitchinterval(1e-4)
     channel.send((server.address, None))
     threading.Thread(target=take_calls, args=(channel, server), daemon=True).start()

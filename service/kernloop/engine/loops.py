@@ -1,5 +1,6 @@
 """Every loop of the engine, and what its parent may ask. All of it runs between samples."""
 
+import gc
 import time
 import traceback
 from collections.abc import Generator
@@ -128,6 +129,10 @@ class Loops:
 
     def tick(self, storage_failed: bool) -> tuple[list[dict[str, Any]], bool]:
         """Returns what there is to log, and whether any loop's journal has a hole."""
+        # A full collection takes 0.16 ms a loop, so each object is looked at once. Whatever
+        # outlives a tick must therefore be in no reference cycle.
+        gc.collect()
+        gc.freeze()
         self.desk.storage_failed = storage_failed
         self.desk.unix_offset = time.time() - time.monotonic()
         found = np.empty_like(self.desk.slots)

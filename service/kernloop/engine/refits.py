@@ -4,6 +4,7 @@ import pickle
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 
 from kernloop.engine.chores import Chores
 from kernloop.engine.learner import Learner
@@ -30,8 +31,8 @@ class Refits:
             return
         if pickled:
             self.cancel(served)
-            served.running = running = self._learner.submit(pickled)
-            running.add_done_callback(lambda _: self._chores.soon(self._finish, served, running))
+            served.running = self._learner.submit(pickled)
+            served.running.add_done_callback(partial(self._chores.soon, self._finish, served))
 
     def cancel(self, served: Served) -> None:
         running, served.running, served.refit = served.running, None, None
@@ -60,8 +61,8 @@ class Refits:
         if served.running is not running:
             return
         self.cancel(served)
-        try:
-            served.refit = unpack(running.result())
-        except Exception as error:
+        if error := running.exception():
             self._chores.log("refit failed", served.name, traceback=str(error))
+        else:
+            served.refit = unpack(running.result())
         self.on_change()
