@@ -51,6 +51,12 @@ def kernel(function: Function) -> Function:
     return compiled
 
 
+def inlined(function: Function) -> Function:
+    """A kernel that is pasted into its caller. numba optimises a kernel together with all that it
+    calls, so each level at the top of a deep tree would add seconds to the first start."""
+    return numba.njit(inline="always")(function)
+
+
 def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
     """A kernel compiled for arguments like these. Calls skip the type check, which costs 1 us."""
     return function.compile(tuple(numba.typeof(argument) for argument in arguments))

@@ -54,6 +54,8 @@ class Loop:
         self._running: Future[Refit] | None = None
         self._k = -1
         self._fill, self._advance = Intake(state.sample).fill, entry_point(advance, state)
+        self._skipped, self._due = state.sample.cell("skipped"), state.cell("refit_due")
+        self._answer = state.sample.u, state.sample.cell("mode"), state.sample.cell("status")
 
     def _begin(self) -> None:
         """In auto with no model: start from the nominal gain, or else test the plant."""
@@ -77,20 +79,20 @@ class Loop:
         k: int | None = None,
     ) -> StepResult:
         """The move for this sample. Refits run in a thread; one that is due is waited for."""
-        state, last = self.state, self._k
-        sample = state.sample
+        last = self._k
         if k is None:
             k = last + 1
         elif not max(last, 0) <= k < 2**62:
             raise ValueError(f"sample {k} is late or out of range: the last one was {last}")
         if k > last:
             self._fill(y, r, d, applied)
-            sample.skipped, self._k = k - last - 1 if last >= 0 else 0, k
-            if state.refit_due:
+            self._skipped[0], self._k = k - last - 1 if last >= 0 else 0, k
+            if self._due[0]:
                 self._wait_for_refit()
-            if self._advance(state):
+            if self._advance(self.state):
                 self._start_refit()
-        answer = sample.u.copy(), MODE_NAMES[sample.mode], STATUS_NAMES[sample.status]
+        u, mode, status = self._answer
+        answer = u.copy(), MODE_NAMES[mode[0]], STATUS_NAMES[status[0]]
         return tuple.__new__(StepResult, answer)  # half the cost of calling the class
 
     # Refits, for a caller that runs `advance` itself

@@ -110,6 +110,11 @@ class State:
         self.address = address
         self._words, self._floats = block.cast("q"), block.cast("d")
 
+    def cell(self, name: str) -> memoryview:
+        """An int or a bool as a view of one word, which costs a third of the attribute."""
+        word = self._numba_type_.layout[name][0]
+        return self._words[word : word + 1]
+
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._numba_type_.layout}
 

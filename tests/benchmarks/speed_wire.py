@@ -62,10 +62,13 @@ def median_row(what, step, plant, rounds, peer, name=ECHO, limit=None):
 
 
 def single_steps(daemon, floor, rounds):
-    cases = [("kpca-nn", paper_settings, 1, 1.2), ("kpca-nn", paper_settings, 8, None)]
-    cases += [("predictive", settings, n, 1.5 if n == 2 else None) for n in (1, 2, 4, 8)]
-    for law, make, n, limit in cases:
-        (name,), plant, what = create(daemon, make(n)), Lag(n), f"{law} {n}x{n}, binary"
+    cases = [("kpca-nn", paper_settings(n), Lag(n), 1.2 if n == 1 else None) for n in (1, 8)]
+    for n, horizon in ((1, 20), (2, 20), (2, 40), (4, 20), (8, 20)):
+        config = settings(n, settling_time=1.4 * horizon)
+        plant = Lag(n, rate=1 - np.exp(-3 / horizon))  # the horizon is its 5% settling time
+        cases.append(("predictive", config, plant, 1.5 if (n, horizon) == (2, 20) else None))
+    for law, config, plant, limit in cases:
+        (name,), what = create(daemon, config), f"{law} {plant.x.size}x{plant.x.size}, binary"
         with (
             StepClient(daemon.step, name, WAIT) as client,
             ManagementClient(daemon.http) as operator,
@@ -73,6 +76,7 @@ def single_steps(daemon, floor, rounds):
             drive(client.step, plant, 1200)
             if law == "predictive":
                 operator.freeze(name)  # back to back, refits would be most of the run
+                what += f", horizon {operator.learned(name)['settling_time']:.0f}"
             yield median_row(what, client.step, plant, rounds, floor, limit=limit)
             assert client.step(plant.measure(), plant.setpoint()).status == "ok", what
             if limit == 1.5:

@@ -10,6 +10,7 @@ import zmq
 
 from kernloop.config import LoopConfig
 from kernloop_client import wire
+from kernloop_client.transport import answers
 
 RATE = 0.08  # the share of the way that `Lag` goes in a sample: its one-sample gain
 
@@ -41,8 +42,9 @@ def put(engine, name, config):
 class Lag:
     """Noisy first-order lags with a mild nonlinearity. `shape` may hold many plants at once."""
 
-    def __init__(self, shape=1, seed=0):
+    def __init__(self, shape=1, seed=0, rate=RATE):
         self.k, self.x, self._rng = 0, np.zeros(shape), np.random.default_rng(seed)
+        self._rate = rate
 
     def measure(self):
         return self.x + 0.002 * self._rng.standard_normal(self.x.shape)
@@ -51,7 +53,7 @@ class Lag:
         return np.full(self.x.shape, (0.5, -0.3, 0.8, 0.1)[self.k // 150 % 4])
 
     def apply(self, u):
-        self.x += RATE * (u + 0.1 * u * u - self.x)
+        self.x += self._rate * (u + 0.1 * u * u - self.x)
         self.k += 1
 
 
@@ -109,7 +111,7 @@ class Insistent:
         for _ in range(1200):
             self.socket.send(frame)
             while self.socket.poll(100):
-                if wire.reply_tag(reply := self.socket.recv()) == self.k + 1:
+                if answers(reply := self.socket.recv(), frame):
                     self.k += 1
                     return wire.read_move(reply)
         raise TimeoutError(f"sample {self.k} was never answered")

@@ -8,9 +8,10 @@ import zmq
 import zmq.asyncio
 from numpy.typing import ArrayLike
 
+from kernloop_client import wire
 from kernloop_client.codes import StepResult
 from kernloop_client.link import Link
-from kernloop_client.transport import DEFAULT_TIMEOUT, RELEASE_TIMEOUT, TAGS, Keys, answers, connect
+from kernloop_client.transport import DEFAULT_TIMEOUT, RELEASE_TIMEOUT, Keys, answers, connect
 
 
 class AsyncStepClient:
@@ -28,7 +29,7 @@ class AsyncStepClient:
         self._link = Link(loop, timeout, safe)
         self._socket = zmq.asyncio.Context.instance().socket(zmq.DEALER)
         connect(self._socket, address, keys)
-        self._timeout, self._tag = timeout, 0
+        self._timeout, self._tags = timeout, wire.tags()
         self._turn = asyncio.Lock()  # two steps at once would take each other's replies
 
     async def step(
@@ -41,15 +42,14 @@ class AsyncStepClient:
     ) -> StepResult:
         async with self._turn:
             link, asked = self._link, time.monotonic()
-            self._tag = tag = self._tag % TAGS + 1
-            request = link.request(tag, y, r, d, applied, k)
-            return link.result(await self._exchange(request, tag, self._timeout), asked)
+            request = link.request(next(self._tags), y, r, d, applied, k)
+            return link.result(await self._exchange(request, self._timeout), asked)
 
     async def close(self) -> None:
         """Let another plant take the loop."""
         if not self._socket.closed and cast(int, self._socket.events) & zmq.POLLOUT:
             release = self._link.requests.release(0)
-            await self._exchange(release, 0, min(self._timeout, RELEASE_TIMEOUT))
+            await self._exchange(release, min(self._timeout, RELEASE_TIMEOUT))
         self._socket.close()
 
     async def __aenter__(self) -> Self:
@@ -58,11 +58,11 @@ class AsyncStepClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _exchange(self, request: bytes, tag: int, timeout: float) -> bytes | None:
+    async def _exchange(self, request: bytes, timeout: float) -> bytes | None:
         try:
             async with asyncio.timeout(timeout):
                 await self._socket.send(request)
-                while not answers(reply := await self._socket.recv(), tag):
+                while not answers(reply := await self._socket.recv(), request):
                     pass
                 return reply
         except TimeoutError:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from kernloop_client import wire
 from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, StepResult
 from kernloop_client.link import Link, checked_k
-from kernloop_client.transport import DEFAULT_TIMEOUT, TAGS, Keys, Transport
+from kernloop_client.transport import DEFAULT_TIMEOUT, Keys, Transport
 from kernloop_client.wire import StepError
 
 Signals = list[NDArray[np.float64] | None]  # y, r, d and applied, each with a row for every loop
@@ -47,7 +47,7 @@ class BatchClient:
         each = list(table) if table.ndim == 2 else [safe] * len(loops)
         self._links = [Link(loop, timeout, row) for loop, row in zip(loops, each, strict=True)]
         self._transport = Transport(address, timeout, keys)
-        self._tag = self._next_k = 0
+        self._tags, self._next_k = wire.tags(), 0
         self._template: _Template | None = None
         self._moves: bytes | None = None  # the last reply, while the links have not seen it
 
@@ -63,11 +63,10 @@ class BatchClient:
         signals = [None if x is None else np.asarray(x, wire.FLOAT) for x in (y, r, d, applied)]
         if any(x is not None and x.shape[:1] != (count,) for x in signals):
             raise StepError(f"y, r, d and applied need a row for each of the {count} loops")
-        self._tag = self._tag % TAGS + 1
         k = self._next_k if k is None else checked_k(k)
-        request = self._request(k, signals)
+        request = self._request(next(self._tags), k, signals)
         self._next_k = max(self._next_k, k + 1)
-        reply = self._transport.exchange(request, self._tag, asked)
+        reply = self._transport.exchange(request, asked)
         if reply is not None and (result := _read_moves(reply, count)) is not None:
             self._moves = reply
             return result
@@ -75,7 +74,7 @@ class BatchClient:
 
     def close(self) -> None:
         """Let other plants take the loops."""
-        self._transport.close(b"".join(link.requests.release(0) for link in self._links), 0)
+        self._transport.close(b"".join(link.requests.release(0) for link in self._links))
 
     def __enter__(self) -> Self:
         return self
@@ -83,12 +82,12 @@ class BatchClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _request(self, k: int, signals: Signals) -> bytes:
+    def _request(self, tag: int, k: int, signals: Signals) -> bytes:
         shapes = [None if x is None else x.shape for x in signals]
         if self._moves is not None and self._template and self._template.shapes == shapes:
-            return self._template.fill(self._tag, k, signals)
+            return self._template.fill(tag, k, signals)
         self._update_links()
-        frames = [_frame(link, self._tag, k, signals, i) for i, link in enumerate(self._links)]
+        frames = [_frame(link, tag, k, signals, i) for i, link in enumerate(self._links)]
         if sum(map(len, frames)) > wire.MAX_MESSAGE:
             raise StepError(f"this batch is over {wire.MAX_MESSAGE} bytes: split it")
         if all(link.fallback is None for link in self._links):  # or frames differ in `applied`

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from kernloop_client import wire
 from kernloop_client.codes import StepResult
 from kernloop_client.link import Link
-from kernloop_client.transport import DEFAULT_TIMEOUT, TAGS, Keys, Transport
+from kernloop_client.transport import DEFAULT_TIMEOUT, Keys, Transport
 
 
 class StepClient:
@@ -30,7 +30,7 @@ class StepClient:
     ) -> None:
         self._link = Link(loop, timeout, safe)
         self._transport = Transport(address, timeout, keys)
-        self._tag = 0
+        self._tags = wire.tags()
 
     @property
     def safe(self) -> NDArray[np.float64] | None:
@@ -56,13 +56,12 @@ class StepClient:
         and no `safe` was given.
         """
         link, asked = self._link, time.monotonic()
-        self._tag = tag = self._tag % TAGS + 1
-        request = link.request(tag, y, r, d, applied, k)
-        return link.result(self._transport.exchange(request, tag, asked), asked)
+        request = link.request(next(self._tags), y, r, d, applied, k)
+        return link.result(self._transport.exchange(request, asked), asked)
 
     def close(self) -> None:
         """Let another plant take the loop."""
-        self._transport.close(self._link.requests.release(0), 0)
+        self._transport.close(self._link.requests.release(0))
 
     def __enter__(self) -> Self:
         return self

@@ -9,12 +9,13 @@ from pathlib import Path
 import zmq
 
 from kernloop_client import wire
+from kernloop_client.wire import TAG
 
 Keys = str | os.PathLike[str] | None
 
 DEFAULT_TIMEOUT = 0.5
 RELEASE_TIMEOUT = 0.5  # at most: an unreleased lease lapses by itself
-TAGS = 0xFFFFFFFF  # tags count from 1 to this, and start again
+_SHORTEST_REPLY = wire.REPLY.size
 _DONTWAIT = int(zmq.DONTWAIT)
 _send = zmq.backend.Socket.send  # without the wrapper for draft sockets, which costs 0.2 us
 
@@ -48,9 +49,9 @@ def connect(socket: zmq.Socket, address: str, keys: Keys) -> None:
         raise ValueError(f"cannot use {address!r} (try tcp://HOST:PORT): {error}") from None
 
 
-def answers(reply: bytes, tag: int) -> bool:
+def answers(reply: bytes, request: bytes) -> bool:
     """A late reply carries an earlier tag."""
-    return len(reply) >= wire.REPLY.size and wire.reply_tag(reply) == tag
+    return reply[TAG] == request[TAG] and len(reply) >= _SHORTEST_REPLY
 
 
 class Transport:
@@ -67,12 +68,12 @@ class Transport:
         self._timeout = timeout
         self._socket.rcvtimeo = math.ceil(1000 * timeout)
 
-    def exchange(self, request: bytes, tag: int, asked: float) -> bytes | None:
+    def exchange(self, request: bytes, asked: float) -> bytes | None:
         socket, sent = self._socket, False
         try:
             _send(socket, request, _DONTWAIT)
             sent = True
-            if answers(reply := socket.recv(), tag):
+            if answers(reply := socket.recv(), request):
                 return reply
         except zmq.Again:
             pass
@@ -82,15 +83,15 @@ class Transport:
                 _send(socket, request, _DONTWAIT)
                 sent = True
         while self._wait(zmq.POLLIN, asked):
-            if answers(reply := socket.recv(), tag):
+            if answers(reply := socket.recv(), request):
                 return reply
         return None
 
-    def close(self, release: bytes, tag: int) -> None:
+    def close(self, release: bytes) -> None:
         """Hand back the leases first, so that the next plant is not refused."""
         if release and not self.closed and self._socket.poll(0, zmq.POLLOUT):
             self.set_timeout(min(self._timeout, RELEASE_TIMEOUT))
-            self.exchange(release, tag, time.monotonic())
+            self.exchange(release, time.monotonic())
         self._socket.close()
 
     def _wait(self, event: int, asked: float) -> bool:

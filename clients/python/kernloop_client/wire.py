@@ -32,6 +32,7 @@ REQUEST = struct.Struct("<8BHHIQq")
 REPLY = struct.Struct("<6BHIIq")
 TIMES = struct.Struct("<dd")  # a move goes on: sample_time, hold_time, u, safe
 U_OFFSET = REPLY.size + TIMES.size
+TAG = slice(12, 16)  # in a request and in its reply
 FLOAT = np.dtype("<f8")
 
 
@@ -63,6 +64,12 @@ def check_name(name: str) -> str:
             "starting with a letter or a digit"
         )
     return name
+
+
+def tags() -> Iterator[int]:
+    """A tag for each step in turn. 0 is left for a release."""
+    while True:
+        yield from range(1, 2**32)
 
 
 def padded(data: bytes) -> bytes:
@@ -137,15 +144,11 @@ def split_replies(message: bytes) -> Iterator[bytes]:
         start += size
 
 
-def reply_tag(reply: bytes) -> int:
-    return REPLY.unpack_from(reply)[8]
-
-
 def read_move(reply: bytes) -> StepResult:
     """The move in a reply. A refusal raises its StepError."""
     if reply[2] != MOVE:
         raise read_refusal(reply)
-    u = np.frombuffer(reply, FLOAT, reply[5], U_OFFSET).copy()
+    u = np.frombuffer(bytearray(reply), FLOAT, reply[5], U_OFFSET)
     answer = u, MODE_NAMES[reply[3]], STATUS_NAMES[reply[4]]
     return tuple.__new__(StepResult, answer)  # half the cost of calling the class
 

@@ -33,6 +33,7 @@ class Intake:
         self.sample = sample
         self.y, self.r, self.d = sample.y.data, sample.r[0].data, sample.d.data
         self.applied = sample.applied.data
+        self.rows, self.has_applied = sample.cell("rows"), sample.cell("has_applied")
 
     def fill(
         self, y: ArrayLike, r: ArrayLike | None, d: ArrayLike | None, applied: ArrayLike | None
@@ -49,7 +50,7 @@ class Intake:
             sample.applied[:] = vector("applied", applied, sample.applied.size)
         if not _put(self.y, y):
             sample.y[:] = vector("y", y, sample.y.size)
-        sample.rows, sample.has_applied = rows, applied is not None
+        self.rows[0], self.has_applied[0] = rows, applied is not None
 
     def _preview(self, r: ArrayLike) -> int:
         targets, outputs = np.asarray(r, float), len(self.y)

@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from kernloop.compiled import kernel
+from kernloop.compiled import inlined, kernel
 from kernloop.config import LoopConfig
 from kernloop.control.kpca_nn_horizon import choose_horizon
 from kernloop.control.kpca_nn_network import ControlNetwork, anchor, make_network, present, teach
@@ -148,7 +148,7 @@ def _follow_error(law: KpcaNn, model: Model, signals: Matrix, k: int, share: flo
         law.offset[i] += share * (signals[k, i] - work.predicted[i] - law.offset[i])
 
 
-@kernel
+@inlined
 def _look_ahead(law: KpcaNn, model: Model, signals: Matrix, k: int, u: Vector) -> None:
     """Fills the path and its slopes, with u and the disturbances held from row k on."""
     x, d_x, path, slopes = law.learner.x, law.learner.d_x, law.path, law.slopes
@@ -209,7 +209,7 @@ def _improve(law: KpcaNn, slopes: Matrix, low: Vector, high: Vector, u: Vector) 
     return largest(work.error)
 
 
-@kernel
+@inlined
 def _solve(
     law: KpcaNn,
     model: Model,

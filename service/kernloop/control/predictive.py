@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from kernloop.compiled import kernel
+from kernloop.compiled import inlined, kernel
 from kernloop.control.box_qp import BoxProblem, make_box_problem, solve_box
 from kernloop.control.forecast import Forecast, make_forecast, run_forward
 from kernloop.control.observer import Observer
@@ -109,7 +109,7 @@ def _interpolate(law: Predictive) -> None:
                 law.inputs[t, j] += law.blend[t] * (x[a + m] - x[a])
 
 
-@kernel
+@inlined
 def _linearise(law: Predictive, observer: Observer, signals: Matrix, k: int) -> None:
     """Run the plan on the model, and carry its derivatives along by the chain rule."""
     space, model = observer.space, observer.space.model
@@ -217,7 +217,7 @@ def _step_length(law: Predictive, m: int) -> float:
     return length
 
 
-@kernel
+@inlined
 def _improve(law: Predictive, previous: Vector) -> None:
     """Minimise the cost on the linearised model."""
     problem, step, m = law.problem, law.step, previous.size

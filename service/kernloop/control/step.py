@@ -2,7 +2,7 @@
 
 import math
 
-from kernloop.compiled import kernel
+from kernloop.compiled import inlined, kernel
 from kernloop.control.actuators import ease_in, move_towards, take_applied
 from kernloop.control.guards import runs_away, unanswered
 from kernloop.control.indices import add_error, add_move
@@ -40,7 +40,7 @@ def _take_actuators(state: LoopState) -> float:
     return largest
 
 
-@kernel
+@inlined
 def _bridge_gap(state: LoopState, moved: bool) -> None:
     """Missed samples enter the record unseen, so the observer coasts and nothing learns."""
     record, skipped = state.record, state.sample.skipped
@@ -124,7 +124,7 @@ def _trip(state: LoopState, alarm: int) -> None:
         record.quality[row] = min(record.quality[row], Quality.SEEN.value)
 
 
-@kernel
+@inlined
 def _guard(state: LoopState) -> int:
     """The alarm that this tick calls for, or OK."""
     record, response, r = state.record, state.design.response, state.setpoint.targets[0]
@@ -154,7 +154,7 @@ def _guard(state: LoopState) -> int:
     return unanswered(state.guards, response, sensors, signals, k, r)
 
 
-@kernel
+@inlined
 def _decide(state: LoopState) -> None:
     """The plant test or the law chooses this tick's move."""
     design, record, setpoint, u = state.design, state.record, state.setpoint, state.move
@@ -195,7 +195,7 @@ def _decide(state: LoopState) -> None:
         predictive_move(law, design.observer, record.signals, record.k, state.low, state.high, u)
 
 
-@kernel
+@inlined
 def _drive(state: LoopState, ticked: bool) -> None:
     """The loop has the actuators, and a good reading."""
     actuators, p = state.actuators, state.record.outputs
