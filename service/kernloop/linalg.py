@@ -16,14 +16,13 @@ def clip(value: float, low: float, high: float) -> float:
 def decay(x: float) -> float:
     """exp(-x) for x >= 0, to within 1e-14. Unlike a call to exp, a loop over this vectorises.
 
-    A Taylor series gives exp(-x / 32), which is then squared five times.
+    A Taylor series gives exp(-x / 32), which is then squared five times. The series is written
+    out, because LLVM does not vectorise a loop that holds another.
     """
-    small, series = (-x if x < 40.0 else -40.0) / 32.0, 1.0
-    for order in range(12, 0, -1):
-        series = 1.0 + small * (1.0 / order) * series
-    for _ in range(5):
-        series *= series
-    return series
+    s = (-40.0 if x > 40.0 else -x) / 32.0
+    tail = 1 / 720 + s * (1 / 5040 + s * (1 / 40320 + s * (1 / 362880 + s * (1 / 3628800))))
+    series = 1.0 + s * (1.0 + s * (1 / 2 + s * (1 / 6 + s * (1 / 24 + s * (1 / 120 + s * tail)))))
+    return series**32
 
 
 @kernel

@@ -5,12 +5,10 @@
 The weights are one vector: W (hidden, dimensions) row by row, b, V (outputs, hidden), then c.
 """
 
-import math
-
 import numpy as np
 
 from kernloop.compiled import kernel
-from kernloop.linalg import add_scaled, dot
+from kernloop.linalg import add_scaled, decay, dot
 from kernloop.state import Matrix, State, Vector
 
 
@@ -32,11 +30,12 @@ def random_weights(dimensions: int, hidden: int, outputs: int, rng: np.random.Ge
 @kernel
 def _activate(layer: Perceptron, weights: Vector, z: Vector) -> int:
     """Fills the activations, and returns the index of V in the weights."""
-    hidden = layer.activation.size
+    a, hidden = layer.activation, layer.activation.size
     for j in range(hidden):
-        layer.activation[j] = dot(z, weights[j * z.size :]) + weights[hidden * z.size + j]
+        a[j] = dot(z, weights[j * z.size :]) + weights[hidden * z.size + j]
     for j in range(hidden):
-        layer.activation[j] = 1.0 / (1.0 + math.exp(-layer.activation[j]))
+        small = decay(abs(a[j]))
+        a[j] = (1.0 if a[j] > 0.0 else small) / (1.0 + small)
     return hidden * (z.size + 1)
 
 
