@@ -25,7 +25,8 @@ NEGLIGIBLE = 1e-10  # of the largest eigenvalue
 ROUNDING = 1e-13  # of n max|K|: what centring leaves of a constant matrix
 
 _DENSE_ROWS = 200  # up to here, the whole spectrum is quicker than iterating
-_BLOCK = 4
+_BLOCK = 8
+_CHECK_GROWTH = 1.12  # of the basis, between looks at whether it is enough
 _STRIP_ROWS = 32
 _UNSEEN_INERTIA = 1e-5  # an indefinite kernel's sum has settled once it grows by less
 _RESIDUAL = 1e-7  # of the largest eigenvalue; the eigenvalues' own error is its square
@@ -180,13 +181,16 @@ def _leading_pairs(
     for size in range(_BLOCK, most + 1, _BLOCK):
         known = basis[: size + 1]
         block = _orthonormal(block)
-        block -= (block @ known[:-_BLOCK].T) @ known[:-_BLOCK]  # twice is enough
+        block -= (block @ known[:-_BLOCK].T) @ known[:-_BLOCK]  # what rounding has let back in
         known[-_BLOCK:] = _orthonormal(block)
         block = gram.times(known[-_BLOCK:])
-        overlap = block @ known.T
-        small[size - _BLOCK : size, :size] = overlap[:, 1:]  # eigh reads the lower triangle
-        block = block - overlap @ known
-        if size < 1.12 * checked:
+        block -= block.mean(axis=1, keepdims=True)
+        recent = known[1:][-2 * _BLOCK :]  # in exact arithmetic it overlaps no others
+        overlap = block @ recent.T
+        small[size - _BLOCK : size, size - len(recent) : size] = overlap  # the lower triangle
+        block -= overlap @ recent
+        falls_short = definite and size < cap and small.trace() < share * trace
+        if falls_short or size < _CHECK_GROWTH * checked:
             continue
         values, rotation = _descending(small[:size, :size])
         inertia = trace - values[values < 0].sum()
