@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernloop.engine.children import join_parent
 from kernloop.engine.errors import UnknownLoopError
+from kernloop.engine.scheduling import SHORTEST_SLICE, ask_for_slice
 
 if TYPE_CHECKING:
     from kernloop.engine.server import Server
@@ -65,6 +66,7 @@ def main() -> None:
     channel.send((WARM_MARK.exists(), None))
     try:
         warm_up()
+        ask_for_slice(SHORTEST_SLICE)
         server = Server(*settings)
     except (ValueError, OSError) as error:
         channel.send((None, error))

@@ -29,6 +29,14 @@ class Chores:
     def soon(self, function: Callable[..., Any], *arguments: Any) -> None:
         """From any thread."""
         self.light.append((function, arguments))
+        self._ring()
+
+    def in_a_lull(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """From any thread."""
+        self.heavy.append((function, arguments))
+        self._ring()
+
+    def _ring(self) -> None:
         with self._lock:
             if not self.rung:
                 self.rung = True

@@ -6,6 +6,7 @@ import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from kernloop.engine.children import Child, join_parent
+from kernloop.engine.scheduling import USUAL_SLICE, ask_for_slice
 
 NICENESS = 10  # at 19, any busy process on the machine would all but stop the learning
 DEADLINE = 600.0  # seconds for one refit
@@ -37,6 +38,7 @@ class Learner:
 def main() -> None:
     channel = join_parent()
     os.nice(NICENESS)
+    ask_for_slice(USUAL_SLICE)
     from kernloop.engine.warm_up import rehearse_refit
     from kernloop.packing import pack
 

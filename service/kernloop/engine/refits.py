@@ -32,7 +32,7 @@ class Refits:
         if pickled:
             self.cancel(served)
             served.running = self._learner.submit(pickled)
-            served.running.add_done_callback(partial(self._chores.soon, self._finish, served))
+            served.running.add_done_callback(partial(self._chores.in_a_lull, self._finish, served))
 
     def cancel(self, served: Served) -> None:
         running, served.running, served.refit = served.running, None, None

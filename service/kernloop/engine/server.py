@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import socket as sockets
 import time
 import traceback
@@ -23,6 +24,7 @@ from kernloop_client.wire import Cause
 MAX_ENVELOPE, MAX_ENVELOPE_PART = 8, 255  # parts before the request, and bytes in each
 MAX_PARKED = 16 << 20  # bytes of requests that wait for refits
 _UNREAD_REQUESTS, _UNREAD_REPLIES = 32, 256  # for each peer
+_BACK_TO_BACK = 2.5e-4  # seconds from a reply to the same peer's next request
 _MORE, _SEND_MORE = int(zmq.RCVMORE), int(zmq.SNDMORE)
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _send = zmq.backend.Socket.send
@@ -70,21 +72,35 @@ class Server:
         socket, desk, request, reply = self._socket, self._desk, self._request, self._reply
         serve, account, clock = self._serve, self._account, time.monotonic
         light, heavy = self.chores.light, self.chores.heavy
+        peer, answered, is_back_to_back = b"", 0.0, False
         while True:
             if light or heavy or self._parked:
                 self._do_chores()
+            if is_back_to_back:
+                self._stay_awake(answered + _BACK_TO_BACK)
             envelope = [socket.recv()]
             size = socket.recv_into(request)
             if socket.get(_MORE) and (size := self._open_envelope(envelope, size)) < 0:
                 continue
 
-            outcome = serve(desk, size, clock())
+            outcome = serve(desk, size, asked := clock())
             if outcome > 0:
                 self._send(envelope, reply[:outcome])
             else:
                 self._help(envelope, size, outcome)
-            if needy := account(desk, clock()):
+            is_back_to_back = envelope[0] == peer and asked - answered < _BACK_TO_BACK
+            peer, answered = envelope[0], clock()
+            if needy := account(desk, answered):
                 self._queue(needy)
+
+    def _stay_awake(self, until: float) -> None:
+        """Waking an idle core can take longer than a whole round trip, so a client that asks again
+        at once, as a simulator does, is watched for. Paced plants cost no such spinning."""
+        while not self._has_request() and time.monotonic() < until:
+            os.sched_yield()
+
+    def _has_request(self) -> bool:
+        return bool(cast(int, self._socket.get(_EVENTS)) & _READABLE)
 
     def _help(self, envelope: list[bytes], size: int, outcome: int) -> None:
         """The kernel stopped: at the bell, a spoilt message, JSON, a refusal or a refit."""
@@ -164,7 +180,7 @@ class Server:
                 function, arguments = chores.popleft()
                 function(*arguments)
             if ready or not (heavy or self._parked):
-                if cast(int, socket.get(_EVENTS)) & _READABLE:
+                if self._has_request():
                     return
             elif socket.poll(1 if heavy else math.ceil(1000 * (self._first_deadline - now))):
                 return
