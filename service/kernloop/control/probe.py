@@ -105,6 +105,7 @@ def _adapt_amplitude(probe: Probe, period: int) -> None:
     wait = min(max(probe.answered, period), probe.settling // 2)
     if probe.swing > STRONG:
         probe.amplitude, probe.grown = 0.6 * probe.amplitude, probe.elapsed
+        probe.swing *= 0.6  # or one large swing would shrink it again and again
     elif not probe.answered:
         probe.amplitude, probe.grown = BLIND_GROWTH * probe.amplitude, probe.elapsed
     elif probe.swing < FAINT and probe.elapsed >= probe.grown + wait:

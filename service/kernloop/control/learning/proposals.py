@@ -11,6 +11,7 @@ import numpy as np
 
 from kernloop.compiled import kernel
 from kernloop.control.learning.estimation import Data, Fit, polish, start_fit
+from kernloop.control.learning.foresight import choose
 from kernloop.control.learning.plausibility import is_plausible
 from kernloop.control.state_space import Noise, first_noise
 from kernloop.linalg import add_scaled
@@ -189,8 +190,6 @@ def _best_for_output(
         if is_plausible(fit.model, x[:, : fit.model.lag.size], data.settling)
     ] or finalists[:1]
     steep = PLAIN_SHARE * data.weights.sum() / inputs
-    likeliest, plainest = (
-        min(finalists, key=lambda fit: fit.cost + max(price, ENTRY_PRICE) * fit.model.row.size)
-        for price in (0.0, steep)
-    )
+    likeliest = choose(finalists, lambda fit: fit.cost + ENTRY_PRICE * fit.model.row.size, data)
+    plainest = min(finalists, key=lambda f: f.cost + max(steep, ENTRY_PRICE) * f.model.row.size)
     return likeliest, plainest

@@ -16,6 +16,7 @@ from kernloop.control.learning.estimation import (
     run_filter,
     with_jumps_found,
 )
+from kernloop.control.learning.foresight import choose, forecast_errors
 from kernloop.control.learning.incumbent import Incumbent, provenance_of, resume
 from kernloop.control.learning.proposals import MAX_ORDER, propose
 from kernloop.control.learning.selection import improve, priced, restructure
@@ -93,14 +94,19 @@ class RefitJob:
         if np.count_nonzero(data.restarts == 0) < FEWEST_ROWS:
             return nothing
         rival = None if incumbent is None else resume(incumbent, data)
-        if (fit := self._best_fit(data, rival)) is None:
-            return nothing
-
-        run = run_filter(fit, data)
-        columns = regression(run, fit.model)
+        fits, silent = self._candidates(data, rival), None
         wanted = np.array([output.weight > 0 for output in config.outputs])
-        if (silent := np.flatnonzero(wanted & ~validation.answers(fit, columns, data))).size:
-            return refit_of(self.ticket, silent=silent)
+        while True:  # spare poles and zeros can hide a clear answer, so plainer fits get a turn
+            if not fits:
+                return refit_of(self.ticket, silent=silent)
+            fit = choose(fits, priced, data)
+            run = run_filter(fit, data)
+            columns = regression(run, fit.model)
+            silent = np.flatnonzero(wanted & ~validation.answers(fit, columns, data))
+            if not silent.size:
+                break
+            fits = [other for other in fits if other is not fit]
+
         fresh = incumbent.fresh if incumbent else 0
         if self.contest and rival and not validation.beats(fit, rival, run, columns, data, fresh):
             return nothing
@@ -109,13 +115,13 @@ class RefitJob:
         d_x = jacobians(fit.model, x).mean(axis=0)
         design = make_design(fit.model, fit.noise, d_x, config, self.stride, self.settling)
         ahead = min(len(design.predictive.inputs), len(x) // 3)
-        design.provenance = provenance_of(fit, run, validation.forecast_errors(run, data, ahead))
+        design.provenance = provenance_of(fit, run, forecast_errors(run, data, ahead))
         seed_observer(design.observer, run.state, run.covariance)
         if self.passive and not validation.beats_standing_still(design, data):
             return nothing
         return refit_of(self.ticket, design)
 
-    def _best_fit(self, data: Data, rival: Fit | None) -> Fit | None:
+    def _candidates(self, data: Data, rival: Fit | None) -> list[Fit]:
         config, starts = self.config, []
         if self.search:
             starts = propose(data, len(config.outputs), len(config.inputs))
@@ -127,11 +133,10 @@ class RefitJob:
         if rival is not None:
             starts.append(polish(rival, data, ROUNDS))
         rng = np.random.default_rng([config.seed, abs(self.ticket)])
-        fits = [
+        return [
             fit
             for start in starts
             if start.cost < np.inf
             for fit in improve(start, data, config.model_kind, config.model, rng)
             if fit.cost < np.inf
         ]
-        return min(fits, key=priced, default=None)

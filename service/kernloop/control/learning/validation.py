@@ -3,7 +3,6 @@
 import numpy as np
 
 from kernloop.control.design import Design
-from kernloop.control.forecast import make_forecast, run_from_rows
 from kernloop.control.learning.estimation import (
     Data,
     Fit,
@@ -15,11 +14,10 @@ from kernloop.control.learning.estimation import (
     with_prior,
 )
 from kernloop.control.learning.innovations import Pass
-from kernloop.state import Cube, Matrix
+from kernloop.state import Cube
 
 RESPONSE_SCORE = 60.0  # chi-squared at which an output has surely answered the inputs
 FRESH_BLOCKS = 6
-FORECASTS = 60
 
 
 def answers(fit: Fit, columns: Cube, data: Data) -> np.ndarray:
@@ -51,19 +49,6 @@ def beats(fit: Fit, rival: Fit, run: Pass, columns: Cube, data: Data, fresh: int
     rival_costs = row_costs(run_filter(rival, data)) + jump_costs(rival)
     gain = data.weights[rows] @ (rival_costs - costs)[rows]
     return bool(gain > 0 and fit.cost < rival.cost + fit.anchor.size)
-
-
-def forecast_errors(run: Pass, data: Data, ahead: int) -> Matrix:
-    """RMS error, (ahead, outputs), of free runs from rows spread over the record's latter half."""
-    rows, space = len(data.restarts), run.space
-    starts = np.unique(np.linspace(rows // 2 - ahead, rows - 1 - ahead, FORECASTS).astype(int))
-    starts = starts[starts > 0]
-    breaks = np.cumsum(data.restarts)
-    starts = starts[breaks[starts + ahead] == breaks[starts - 1]]
-    errors = np.zeros((len(starts), ahead, space.y.size))
-    forecast, estimates = make_forecast(space, ahead), run.estimates[starts]
-    run_from_rows(forecast, space, estimates, data.signals, data.first + starts, errors)
-    return np.sqrt(np.mean(errors**2, axis=0)) if len(starts) else errors[:, 0]
 
 
 def beats_standing_still(design: Design, data: Data) -> bool:
