@@ -64,6 +64,13 @@ def test_a_settling_time_that_is_not_stated_is_found(lag):
     assert bench.loop.learned()["settling_time"] == pytest.approx(3.25 * lag, rel=0.25, abs=2)
 
 
+def test_a_slow_integrator_is_not_tested_more_slowly_once_it_swings_clearly():
+    # At the full probe of 20 the level moves 0.4 a sample, so it swings by 5 in 13 samples.
+    run = Bench(Level(), settling_time=None).run(400)
+    assert run.status[-1] == "ok"
+    assert np.abs(run.y - 50).max() < 12
+
+
 def test_a_plant_that_does_not_answer_ends_at_the_safe_input_and_says_why():
     bench = Bench(Lags(gain=0))
     run = bench.run(200)

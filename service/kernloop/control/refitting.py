@@ -10,7 +10,7 @@ from kernloop.control.learning.incumbent import Incumbent
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
 from kernloop.control.oscillation import PID_LEVEL
-from kernloop.control.probe import LENGTH, SHORTEST, start_probe
+from kernloop.control.probe import FAINT, LENGTH, SHORTEST, start_probe
 from kernloop.control.record import MAX_SETTLING_TICKS, stride_for
 from kernloop.control.sensors import FIRST_STEEPEST
 from kernloop_client.codes import Status
@@ -78,7 +78,8 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     if probe.running:
         found = design.response.settling if design else 2 * probe.settling
         # An integrator never settles. If it swings clearly at this pace, no slower one is needed.
-        swings = design and design.response.integrates and probe.amplitude < probe.largest.max()
+        is_clear = probe.swing > FAINT or probe.amplitude < probe.largest.max()
+        swings = design and design.response.integrates and is_clear
         seen_enough = config.settling_time is not None or probe.elapsed >= 1.5 * found or swings
         out_of_time = probe.elapsed * state.record.stride >= probe.deadline
         if design is None or not (seen_enough or probe.hurried or out_of_time):
