@@ -52,6 +52,8 @@ def make_design(
     response = summarise(steps, model.inputs)
     if response.integrates:
         response.settling = min(response.settling, 2 * settling)
+        # A response that keeps growing dwarfs its start, which then passes for dead time.
+        response.dead_time.clip(max=max(settling // 2, model.lag.max()), out=response.dead_time)
     observer = make_observer(model, noise, response.settling)
     weights = output_weights(config)
     provenance = Provenance(

@@ -5,8 +5,8 @@
 The plan is piecewise linear between knots that spread out with time. Both absolute values are
 rounded off near zero, |e| ~ sqrt(e^2 + softness^2), so that noise is met gently and real errors
 firmly. The model is linearised along the last plan, and the cost is minimised by reweighted least
-squares, each a box QP. Input limits and the first move's rate are hard. Output ranges, and the
-rates between later knots, are stiff penalties.
+squares, each a box QP. A large step is checked on the model itself. Input limits and the first
+move's rate are hard. Output ranges, and the rates between later knots, are stiff penalties.
 """
 
 import math
@@ -26,6 +26,9 @@ MAX_LINEARISATIONS = 3
 MAX_REWEIGHTINGS = 16
 SETTLED_STEP = 0.004  # a smaller change of the plan ends the reweighting,
 RELINEARISED_STEP = 0.05  # and a larger one calls for a new linearisation
+TOLERANCE = 1.5  # a step that multiplies the cost by more is taken back,
+BACKTRACK, MAX_BACKTRACKS = 0.6, 3  # by this share at a time
+RUNAWAY_EFFECT = 10.0  # times the most that a move does on the mean model
 MOVE_SOFTNESS = 0.005
 RANGE_EDGE = 0.97  # where the penalty on leaving the output range starts
 RANGE_STIFFNESS = 3000.0
@@ -62,6 +65,7 @@ class Predictive(State):
     problem: BoxProblem  # its x is the inputs at the knots
     start: Vector  # the x about which the model was linearised
     step: Vector
+    counted: int = 0  # how many of the points the linearisation holds for
     planned: Matrix  # (points, outputs) the outputs under x
 
 
@@ -109,19 +113,24 @@ def _interpolate(law: Predictive) -> None:
                 law.inputs[t, j] += law.blend[t] * (x[a + m] - x[a])
 
 
-@inlined
-def _linearise(law: Predictive, observer: Observer, signals: Matrix, k: int) -> None:
-    """Run the plan on the model, and carry its derivatives along by the chain rule."""
-    space, model = observer.space, observer.space.model
-    horizon, p, m = law.blend.size, space.y.size, model.inputs
+@kernel
+def _run_plan(law: Predictive, observer: Observer, signals: Matrix, k: int) -> None:
+    p, m = observer.y.size, law.inputs.shape[1]
     _interpolate(law)
-    copy(law.problem.x, law.start)
-    for t in range(horizon):
+    for t in range(law.blend.size):
         for j in range(m):
             signals[k + t, p + j] = law.inputs[t, j]
         for column in range(p + m, signals.shape[1]):
             signals[k + t, column] = signals[k, column]
-    run_forward(law.forecast, space, observer.estimate, signals, k)
+    run_forward(law.forecast, observer.space, observer.estimate, signals, k)
+
+
+@inlined
+def _linearise(law: Predictive, observer: Observer) -> None:
+    """The derivatives of the plan that was just run, by the chain rule."""
+    space, model = observer.space, observer.space.model
+    horizon, p, m = law.blend.size, space.y.size, model.inputs
+    copy(law.problem.x, law.start)
     law.sensitivity.fill(0.0)
     for t in range(horizon):
         for term in range(model.signal.size):
@@ -140,11 +149,22 @@ def _linearise(law: Predictive, observer: Observer, signals: Matrix, k: int) -> 
 
 
 @kernel
+def _steerable_points(law: Predictive, steepest: Vector) -> int:
+    """Those before the model turns unstable. A plan has no feedback, so cannot steer the rest."""
+    for point in range(1, law.points.size):
+        for i in range(steepest.size):
+            for j in range(law.inputs.shape[1]):
+                if abs(law.sensitivity[law.points[point], i, j]) > RUNAWAY_EFFECT * steepest[i]:
+                    return point
+    return law.points.size
+
+
+@kernel
 def _weigh_errors(law: Predictive) -> None:
     problem = law.problem
     for a in range(law.step.size):
         law.step[a] = problem.x[a] - law.start[a]
-    for point in range(law.points.size):
+    for point in range(law.counted):
         t = law.points[point]
         for i in range(law.tuning.weight.size):
             row = law.sensitivity[t, i]
@@ -205,7 +225,7 @@ def _share_before(edge: float, old: float, new: float) -> float:
 def _step_length(law: Predictive, m: int) -> float:
     """The QP knew only the penalties that were already felt, so stop where the next one starts."""
     x, step, length = law.problem.x, law.step, 1.0
-    for point in range(law.points.size):
+    for point in range(law.counted):
         for i in range(law.tuning.weight.size):
             y, row = law.planned[point, i], law.sensitivity[law.points[point], i]
             length = min(length, _share_before(RANGE_EDGE, y, y + dot(row, step)))
@@ -240,6 +260,33 @@ def _improve(law: Predictive, previous: Vector) -> None:
 
 
 @kernel
+def _cost(law: Predictive, plan: Vector, previous: Vector) -> float:
+    """Of the plan that was just run: its errors, its travel and its leaving the range."""
+    cost, m = 0.0, previous.size
+    for point in range(law.counted):
+        for i in range(law.tuning.weight.size):
+            y, r = law.forecast.y[law.points[point], i], law.reference[law.points[point], i]
+            outside = 0.5 * RANGE_STIFFNESS * max(abs(y) - RANGE_EDGE, 0.0) ** 2
+            cost += law.spans[point] * (law.tuning.weight[i] * abs(y - r) + outside)
+    for a in range(plan.size):
+        cost += law.tuning.move_cost[a % m] * abs(plan[a] - (previous[a] if a < m else plan[a - m]))
+    return cost
+
+
+@kernel
+def _backtrack(law: Predictive, observer: Observer, signals: Matrix, k: int, u: Vector) -> bool:
+    """Shorten the step until the model itself finds it no worse. False if it never does."""
+    x, limit = law.problem.x, TOLERANCE * _cost(law, law.start, u)
+    for _ in range(MAX_BACKTRACKS):
+        _run_plan(law, observer, signals, k)
+        if _cost(law, x, u) <= limit:
+            return True
+        for a in range(x.size):
+            x[a] += BACKTRACK * (law.start[a] - x[a])
+    return False
+
+
+@kernel
 def widen_trust(law: Predictive) -> None:
     for j in range(law.least.size):
         law.least[j] = max(law.least[j] - law.widening, -1.0)
@@ -256,6 +303,7 @@ def predictive_restart(law: Predictive, u: Vector) -> None:
 def predictive_move(
     law: Predictive,
     observer: Observer,
+    steepest: Vector,
     signals: Matrix,
     k: int,
     low: Vector,
@@ -273,13 +321,16 @@ def predictive_move(
         problem.high[a] = clip(law.most[j], low[j], high[j] + law.tuning.rate[j] * t)
         planned = law.inputs[min(t + 1, law.blend.size - 1), j]
         problem.x[a] = clip(planned, problem.low[a], problem.high[a])
-    for _ in range(1 if observer.space.model.kind == Kind.LINEAR else MAX_LINEARISATIONS):
-        _linearise(law, observer, signals, k)
+    _run_plan(law, observer, signals, k)
+    for _ in range(MAX_LINEARISATIONS):
+        _linearise(law, observer)
+        law.counted = _steerable_points(law, steepest)
         _improve(law, u)
         farthest = 0.0
         for a in range(problem.x.size):
             farthest = max(farthest, abs(problem.x[a] - law.start[a]))
-        if farthest < RELINEARISED_STEP:
+        is_exact = observer.space.model.kind == Kind.LINEAR or farthest < RELINEARISED_STEP
+        if is_exact or not _backtrack(law, observer, signals, k, u):
             break
     _interpolate(law)
     copy(problem.x, u)

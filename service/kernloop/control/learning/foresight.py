@@ -10,9 +10,9 @@ from kernloop.control.learning.innovations import Pass
 from kernloop.state import Matrix
 
 FORECASTS = 60
-AHEAD = 0.5  # settling times
 BLIND = 0.05  # a fit that misses more of the outputs' changes than this gives way
 CLEARLY = 0.85  # to one that misses at most this share as much
+FLATTERY = 10.0  # each extra entry of an output hides this many rows' share of the error
 
 
 def forecast_errors(run: Pass, data: Data, ahead: int, since: float = 0.5) -> Matrix:
@@ -31,7 +31,7 @@ def forecast_errors(run: Pass, data: Data, ahead: int, since: float = 0.5) -> Ma
 
 def blindness(fit: Fit, data: Data) -> float:
     """The share of an output's change that forecasts miss, beyond its noise: the worst output's."""
-    ahead = max(min(int(AHEAD * data.settling), len(data.restarts) // 3), 1)
+    ahead = max(min(data.settling, len(data.restarts) // 3), 1)
     errors = forecast_errors(run_filter(fit, data), data, ahead, 0.4)
     if not len(errors):
         return 0.0
@@ -46,4 +46,11 @@ def choose(fits: list[Fit], price: Callable[[Fit], float], data: Data) -> Fit:
     cheapest = min(fits, key=price)
     if len(fits) == 1 or (missed := blindness(cheapest, data)) < BLIND:
         return cheapest
-    return min(fits, key=lambda fit: CLEARLY * missed if fit is cheapest else blindness(fit, data))
+
+    def doubted(fit: Fit) -> float:
+        """Forecasts of the rows that were fitted flatter a fit, and a larger one more."""
+        size = max(fit.model.row.size - cheapest.model.row.size, 0) / fit.model.outputs
+        flattery = np.exp(FLATTERY * size / data.weights.sum())
+        return flattery * (CLEARLY * missed if fit is cheapest else blindness(fit, data))
+
+    return min(fits, key=doubted)
