@@ -6,10 +6,14 @@ from kernloop.config import LoopConfig
 from kernloop.control.design import Design
 from kernloop.control.kpca_nn import adopt_model
 from kernloop.control.loop_state import KPCA_NN, SHORTEST_SETTLING, LoopState, sizes_of
-from kernloop.control.observer import LONGEST_COAST, observe_rows
-from kernloop.control.record import MAX_SETTLING_TICKS, carry_over, make_record
+from kernloop.control.observer import LONGEST_COAST, Observer, observe_rows
+from kernloop.control.predictive import predictive_move
+from kernloop.control.record import MAX_SETTLING_TICKS, Record, carry_over, make_record
 from kernloop.control.state_space import offsets_of, with_offsets
 from kernloop.models.model import Model, rescaled
+
+HELD = 0.05  # the largest error, and the largest move, of a loop at rest
+JOLT = 0.3
 
 
 def resize_record(
@@ -39,8 +43,7 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
         behind = min(3 * state.settling, record.k - record.memory + 1)
         observer.unseen = LONGEST_COAST
     if record.started:
-        estimates = np.zeros((behind, observer.estimate.size))
-        observe_rows(observer, record.signals, record.quality, record.k + 1 - behind, estimates)
+        _catch_up(observer, record, behind)
     law, last_law = design.predictive, old.predictive
     law.inputs[:] = last_law.inputs.take(range(len(law.inputs)), axis=0, mode="clip")
     law.least[:], law.most[:], law.widening = last_law.least, last_law.most, last_law.widening
@@ -55,6 +58,31 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     state.actuators.easing = max(10, design.stride * response.settling // 10)
     state.schedule.delay = max(3, state.settling // 10)
     state.schedule.fresh = behind
+
+
+def jolts(state: LoopState, design: Design, behind: int) -> bool:
+    """Whether its first move would throw a plant that is being held quietly at its setpoint.
+
+    A model can fit its record well and yet have a slow mode that no input reaches. The law then
+    spends the inputs' whole range on it.
+    """
+    record, r, last = state.record, state.setpoint.targets[0], state.move
+    k, p = record.k, record.outputs
+    unrest = np.r_[record.signals[k, :p] - r, record.signals[k - 1, p : p + last.size] - last]
+    if not state.driving or np.abs(unrest).max() > HELD or behind > k - record.memory:
+        return False
+    observer, law, move = design.observer.copy(), design.predictive.copy(), last.copy()
+    _catch_up(observer, record, behind)
+    past = record.signals[k - record.memory : k + 1]
+    signals = np.vstack([past, np.zeros((len(law.inputs), past.shape[1]))])
+    law.reference[:], law.inputs[:], steepest = r, last, design.response.steepest
+    predictive_move(law, observer, steepest, signals, record.memory, law.least, law.most, move)
+    return not np.abs(move - last).max() <= JOLT
+
+
+def _catch_up(observer: Observer, record: Record, behind: int) -> None:
+    estimates = np.zeros((behind, observer.estimate.size))
+    observe_rows(observer, record.signals, record.quality, record.k + 1 - behind, estimates)
 
 
 def in_user_units(state: LoopState) -> Model:

@@ -5,7 +5,7 @@ import numpy as np
 from kernloop.config import LoopConfig
 from kernloop.control.observer import Observer, make_observer
 from kernloop.control.pid import Pid, tune_pid
-from kernloop.control.predictive import Predictive
+from kernloop.control.plan import Predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
 from kernloop.control.response import Response, step_responses, summarise
 from kernloop.control.state_space import Noise, first_noise, offsets_of

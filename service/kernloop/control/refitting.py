@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernloop.config import LoopConfig
-from kernloop.control.adoption import adopt, resize_record
+from kernloop.control.adoption import adopt, jolts, resize_record
 from kernloop.control.learning.incumbent import Incumbent
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
@@ -90,6 +90,8 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
         state.oscillation.level = state.oscillation.strikes = schedule.attempts = 0
     elif state.has_model:
         schedule.attempts += 1
+        if design and not schedule.forced and jolts(state, design, schedule.waited):
+            design = None
     elif design is None and config.settling_time is None:
         rows = state.record.k - state.record.memory
         state.settling = int(np.clip(rows // 4, SHORTEST_SETTLING, MAX_SETTLING_TICKS))

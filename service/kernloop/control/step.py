@@ -192,8 +192,8 @@ def _decide(state: LoopState) -> None:
         widen_trust(law)
         watch_for_ramps(setpoint)
         fill_reference(setpoint, record.stride, law.tuning.lookahead, law.reference)
-        observer, steepest = design.observer, design.response.steepest
-        predictive_move(law, observer, steepest, record.signals, record.k, state.low, state.high, u)
+        observer, steepest, k = design.observer, design.response.steepest, record.k
+        predictive_move(law, observer, steepest, record.signals, k, state.low, state.high, u)
 
 
 @inlined

@@ -5,7 +5,7 @@ import numpy as np
 from kernloop.compiled import kernel
 from kernloop.config import LoopConfig
 from kernloop.control.observer import Observer
-from kernloop.control.predictive import Predictive, Tuning, make_predictive
+from kernloop.control.plan import Predictive, Tuning, make_predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
 from kernloop.control.response import Response, effect_after
 from kernloop.state import Cube, Vector

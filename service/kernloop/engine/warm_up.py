@@ -6,6 +6,7 @@ import numpy as np
 
 from kernloop.compiled import WARM_MARK, entry_point
 from kernloop.config import LoopConfig
+from kernloop.control.adoption import jolts
 from kernloop.control.learning.warm_start import make_warm_start
 from kernloop.engine import records
 from kernloop.engine.answer import serve
@@ -48,6 +49,7 @@ def _rehearse_steps() -> None:
     loop = Loop(config)
     loop.set_setpoint([0])
     loop.step([0])
+    jolts(loop.state, loop.state.design, 0)
     loop.reconfigure(config | {"hold_time": 1})  # adopts a design while running, as a refit does
 
 
