@@ -14,6 +14,7 @@ KNOT_GROWTH = 1.7
 POINT_GROWTH = 0.12
 TAIL = 0.3  # the last error stands for this share of the horizon more
 RUNAWAY_EFFECT = 10.0  # times the most that a move does on the mean model
+SURE_SHARE = 0.25  # of the points, which always count: there a large effect may be a steep gain
 
 
 class Tuning(State):
@@ -128,8 +129,8 @@ def differentiate(law: Predictive, observer: Observer) -> None:
 
 @kernel
 def steerable_points(law: Predictive, steepest: Vector) -> int:
-    """Those before the model turns unstable. A plan has no feedback, so cannot steer the rest."""
-    for point in range(1, law.points.size):
+    """Those before the model blows up. A plan has no feedback, so it cannot steer the rest."""
+    for point in range(int(SURE_SHARE * law.points.size) + 1, law.points.size):
         for i in range(steepest.size):
             for j in range(law.inputs.shape[1]):
                 if abs(law.sensitivity[law.points[point], i, j]) > RUNAWAY_EFFECT * steepest[i]:
