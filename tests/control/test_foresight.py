@@ -22,8 +22,10 @@ def data():
     return Data(np.c_[y, u], 30, restarts, 1.0 - restarts, 40, NOISE**2)
 
 
-def lag(data, gain=1.0, delay=8):
-    model = model_of({Entry(0, 0, 0): 0.9, Entry(0, 1, delay): 0.1 * gain}, np.zeros(1), 1, 0)
+def lag(data, gain=1.0, delay=8, spare=0):
+    entries = {Entry(0, 1, delay + 1 + tap): 0.0 for tap in range(spare)}
+    entries |= {Entry(0, 0, 0): 0.9, Entry(0, 1, delay): 0.1 * gain}
+    model = model_of(entries, np.zeros(1), 1, 0)
     return start_fit(model, first_noise(model, NOISE**2), data)
 
 
@@ -36,3 +38,9 @@ def test_the_true_model_misses_nothing_and_a_wrong_delay_misses_much(data):
 def test_the_cheapest_fit_gives_way_only_if_it_forecasts_poorly(data, flaw, stays):
     cheap, true = lag(data, **flaw), lag(data)
     assert choose([true, cheap], lambda fit: fit is true, data) is (cheap if stays else true)
+
+
+@pytest.mark.parametrize(("spare", "stays"), [(0, False), (20, True)])
+def test_a_better_forecast_must_pay_for_its_extra_entries(data, spare, stays):
+    cheap, better = lag(data, delay=5), lag(data, delay=6, spare=spare)
+    assert choose([better, cheap], lambda fit: fit is better, data) is (cheap if stays else better)
