@@ -6,9 +6,9 @@ from kernloop.config import LoopConfig
 from kernloop.control.design import Design
 from kernloop.control.kpca_nn import adopt_model
 from kernloop.control.loop_state import KPCA_NN, SHORTEST_SETTLING, LoopState, sizes_of
-from kernloop.control.observer import LONGEST_COAST, Observer, observe_rows
+from kernloop.control.observer import LONGEST_COAST, observe_rows
 from kernloop.control.predictive import predictive_move
-from kernloop.control.record import MAX_SETTLING_TICKS, Record, carry_over, make_record
+from kernloop.control.record import MAX_SETTLING_TICKS, carry_over, make_record
 from kernloop.control.state_space import offsets_of, with_offsets
 from kernloop.models.model import Model, rescaled
 
@@ -28,22 +28,30 @@ def resize_record(
             carry_over(old, state.record)
 
 
-def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | None) -> None:
-    """The design's observer is `behind` rows behind the record, or None if it has seen none."""
+def adopt(
+    state: LoopState, config: LoopConfig, design: Design, behind: int | None, wary: bool = False
+) -> bool:
+    """The design's observer is `behind` rows behind the record, or None if it has seen none.
+
+    If wary, a design that jolts is refused, and the answer is False.
+    """
     old, model, response = state.design, design.model, design.response
     settling = state.settling * state.record.stride // design.stride
     if not (response.integrates and state.record.started):
         settling = max(response.settling, settling)
-    state.settling = int(np.clip(settling, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
-    longest = max(state.settling, int(model.lag.max()))
+    settling = int(np.clip(settling, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
+    longest = max(settling, int(model.lag.max()))
     resize_record(state, config, design.stride, longest, design.predictive.blend.size)
 
     record, observer = state.record, design.observer
     if behind is None or behind > record.k - record.memory:
-        behind = min(3 * state.settling, record.k - record.memory + 1)
+        behind = min(3 * settling, record.k - record.memory + 1)
         observer.unseen = LONGEST_COAST
     if record.started:
-        _catch_up(observer, record, behind)
+        estimates = np.zeros((behind, observer.estimate.size))
+        observe_rows(observer, record.signals, record.quality, record.k + 1 - behind, estimates)
+    if wary and jolts(state, design):
+        return False
     law, last_law = design.predictive, old.predictive
     law.inputs[:] = last_law.inputs.take(range(len(law.inputs)), axis=0, mode="clip")
     law.least[:], law.most[:], law.widening = last_law.least, last_law.most, last_law.widening
@@ -51,16 +59,17 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     if state.law == KPCA_NN:
         adopt_model(state.kpca_nn, config, model)
 
-    state.design, state.has_model = design, True
+    state.design, state.has_model, state.settling = design, True, settling
     state.sensors.steepest[:] = response.steepest
     lasting = response.dead_time.max() + 5 + response.settling / 4  # a move's effect, in ticks
     state.sensors.fading = np.exp(-1 / (design.stride * lasting))
     state.actuators.easing = max(10, design.stride * response.settling // 10)
     state.schedule.delay = max(3, state.settling // 10)
     state.schedule.fresh = behind
+    return True
 
 
-def jolts(state: LoopState, design: Design, behind: int) -> bool:
+def jolts(state: LoopState, design: Design) -> bool:
     """Whether its first move would throw a plant that is being held quietly at its setpoint.
 
     A model can fit its record well and yet have a slow mode that no input reaches. The law then
@@ -69,20 +78,13 @@ def jolts(state: LoopState, design: Design, behind: int) -> bool:
     record, r, last = state.record, state.setpoint.targets[0], state.move
     k, p = record.k, record.outputs
     unrest = np.r_[record.signals[k, :p] - r, record.signals[k - 1, p : p + last.size] - last]
-    if not state.driving or np.abs(unrest).max() > HELD or behind > k - record.memory:
+    if not state.driving or np.abs(unrest).max() > HELD:
         return False
-    observer, law, move = design.observer.copy(), design.predictive.copy(), last.copy()
-    _catch_up(observer, record, behind)
-    past = record.signals[k - record.memory : k + 1]
-    signals = np.vstack([past, np.zeros((len(law.inputs), past.shape[1]))])
-    law.reference[:], law.inputs[:], steepest = r, last, design.response.steepest
+    law, observer, steepest = design.predictive, design.observer, design.response.steepest
+    signals = record.signals[k - record.memory : k + len(law.inputs)].copy()
+    law.reference[:], law.inputs[:], move = r, last, last.copy()
     predictive_move(law, observer, steepest, signals, record.memory, law.least, law.most, move)
     return not np.abs(move - last).max() <= JOLT
-
-
-def _catch_up(observer: Observer, record: Record, behind: int) -> None:
-    estimates = np.zeros((behind, observer.estimate.size))
-    observe_rows(observer, record.signals, record.quality, record.k + 1 - behind, estimates)
 
 
 def in_user_units(state: LoopState) -> Model:

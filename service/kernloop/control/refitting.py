@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernloop.config import LoopConfig
-from kernloop.control.adoption import adopt, jolts, resize_record
+from kernloop.control.adoption import adopt, resize_record
 from kernloop.control.learning.incumbent import Incumbent
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
@@ -90,21 +90,21 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
         state.oscillation.level = state.oscillation.strikes = schedule.attempts = 0
     elif state.has_model:
         schedule.attempts += 1
-        if design and not schedule.forced and jolts(state, design, schedule.waited):
-            design = None
     elif design is None and config.settling_time is None:
         rows = state.record.k - state.record.memory
         state.settling = int(np.clip(rows // 4, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
         resize_record(state, config, state.record.stride, state.settling, 0)
-    if design is not None:
-        adopt(state, config, design, schedule.waited)
+    is_used = design is not None and adopt(
+        state, config, design, schedule.waited, wary=not schedule.forced
+    )
+    if is_used:
         schedule.accepted += 1
         schedule.forced = False
         watch = state.oscillation
         watch.level = min(watch.level, max(watch.strikes - 1, 0), PID_LEVEL - 1)
     pace = np.clip(0.5 + 0.15 * schedule.attempts, 0.5, 2.0) if state.has_model else 1.0
     schedule.interval = int(pace * max(state.settling, 30))
-    return design is not None
+    return is_used
 
 
 def _trust_what_was_tested(state: LoopState) -> None:

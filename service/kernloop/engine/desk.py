@@ -23,6 +23,7 @@ from kernloop_client.wire import (
 
 CHORE_TIME = 1e-3  # seconds that a heavy chore may take
 _REPLY_WORDS = 8 + 2 * MAX_CHANNELS + 16  # room for the longest move or refusal
+GOLDEN_RATIO = 1.618034  # the fractions of its multiples spread evenly
 
 
 class Desk(State):
@@ -117,7 +118,9 @@ def account(desk: Desk, now: float) -> int:
 
 @kernel
 def needs_checkpoint(desk: Desk, slot: Slot) -> bool:
-    return slot.backlog > desk.max_backlog or slot.offset - slot.checkpoint_size > desk.max_segment
+    # Loops that step together would otherwise all be due together, and all far behind at a restart.
+    allowed = desk.max_backlog * (1.0 - 0.5 * (slot.segment * GOLDEN_RATIO % 1.0))
+    return slot.backlog > allowed or slot.offset - slot.checkpoint_size > desk.max_segment
 
 
 @kernel

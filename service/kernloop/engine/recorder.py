@@ -3,7 +3,9 @@
 import collections
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +39,13 @@ class Recorder:
         if self._ring_damaged:
             log("journal damaged", None, reason=lost)
         found, self._found = self._found, []
-        for journal in (journal for journal in found if journal.numbers):
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # redoing steps releases the GIL
+            recoveries = {
+                journal: pool.submit(recover, journal) for journal in found if journal.numbers
+            }
+        for journal, recovery in recoveries.items():
             try:
-                served = recover(journal)
+                served = recovery.result()
             except ValueError as error:
                 log("loop lost: no good checkpoint", journal.name, reason=str(error))
                 continue

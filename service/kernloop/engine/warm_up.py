@@ -49,7 +49,7 @@ def _rehearse_steps() -> None:
     loop = Loop(config)
     loop.set_setpoint([0])
     loop.step([0])
-    jolts(loop.state, loop.state.design, 0)
+    jolts(loop.state, loop.state.design)
     loop.reconfigure(config | {"hold_time": 1})  # adopts a design while running, as a refit does
 
 

@@ -10,6 +10,7 @@ from kernloop.control.learning.innovations import Pass
 from kernloop.state import Matrix
 
 FORECASTS = 60
+AHEAD = 0.5  # settling times
 BLIND = 0.05  # a fit that misses more of the outputs' changes than this gives way
 CLEARLY = 0.85  # to one that misses at most this share as much
 FLATTERY = 10.0  # each extra entry of an output hides this many rows' share of the error
@@ -31,7 +32,7 @@ def forecast_errors(run: Pass, data: Data, ahead: int, since: float = 0.5) -> Ma
 
 def blindness(fit: Fit, data: Data) -> float:
     """The share of an output's change that forecasts miss, beyond its noise: the worst output's."""
-    ahead = max(min(data.settling, len(data.restarts) // 3), 1)
+    ahead = max(min(int(AHEAD * data.settling), len(data.restarts) // 3), 1)
     errors = forecast_errors(run_filter(fit, data), data, ahead, 0.4)
     if not len(errors):
         return 0.0
