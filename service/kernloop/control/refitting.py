@@ -11,7 +11,7 @@ from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
 from kernloop.control.oscillation import PID_LEVEL
 from kernloop.control.probe import FAINT, LENGTH, SHORTEST, start_probe
-from kernloop.control.record import MAX_SETTLING_TICKS, stride_for
+from kernloop.control.record import MAX_SETTLING_TICKS, mark_excited, stride_for
 from kernloop.control.sensors import FIRST_STEEPEST
 from kernloop_client.codes import Status
 
@@ -102,6 +102,10 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
         schedule.forced = False
         watch = state.oscillation
         watch.level = min(watch.level, max(watch.strikes - 1, 0), PID_LEVEL - 1)
+        if watch.strikes and schedule.request_search:
+            # It was fitted to an oscillation, which hides much. The recovery will show the rest.
+            mark_excited(state.record, 1)
+            schedule.news = True
     pace = np.clip(0.5 + 0.15 * schedule.attempts, 0.5, 2.0) if state.has_model else 1.0
     schedule.interval = int(pace * max(state.settling, 30))
     return is_used
