@@ -41,9 +41,11 @@ def test_a_plant_that_is_still_moving_is_commissioned():
     assert run.y[-1] == pytest.approx(40, abs=0.2)
 
 
-@pytest.mark.parametrize("outflow", [50, 42, 65])
-def test_an_integrator_stays_in_range_even_when_it_starts_out_of_balance(outflow):
-    run = Bench(Level(outflow), settling_time=100).run(800, 55)
+@pytest.mark.parametrize(
+    ("outflow", "settling"), [(50, 100), (42, 100), (65, 100), (25, 200), (45, 400), (75, 400)]
+)
+def test_an_integrator_stays_in_range_even_when_it_starts_out_of_balance(outflow, settling):
+    run = Bench(Level(outflow), settling_time=settling).run(800, 55)
     assert run.y.min() > 0 and run.y.max() < 100
     assert run.y[-50:].mean() == pytest.approx(55, abs=0.1)
     assert run.u[-50:].mean() == pytest.approx(outflow, abs=0.5)

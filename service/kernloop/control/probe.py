@@ -20,6 +20,8 @@ FIRST_AMPLITUDE = 0.04
 ANSWER, FAINT, STRONG = 0.012, 0.1, 0.45  # swings of an output
 BLIND_GROWTH, GROWTH, MOST_GROWTH = 1.25, 1.5, 3.0  # in an eighth of a settling time; at once
 EDGE = 0.9
+DRIFT = 1.5  # an output that has come farther than this many swings is drifting
+RETRY = 8  # ticks between early fits
 SHORTEST_HOLD, LONGEST_HOLD = 0.02, 0.3  # half a hold, in settling times
 
 
@@ -81,9 +83,12 @@ def _switch(probe: Probe, j: int, sign: float) -> None:
 
 
 @kernel
-def _watch_outputs(probe: Probe, signals: Matrix, k: int, period: int) -> bool:
-    """Track the swing, as a second difference so that a drift does not count. True near an edge."""
-    near = False
+def _watch_outputs(probe: Probe, signals: Matrix, k: int, period: int) -> float:
+    """Track the swing, as a second difference so that a drift does not count.
+
+    Returns how far an output that nears an edge has come, or 0 if none does.
+    """
+    strayed = 0.0
     for i in range(probe.y_start.size):
         y, before = signals[k, i], signals[k - period, i]
         if not probe.answered and abs(y - probe.y_start[i]) > ANSWER:
@@ -93,8 +98,9 @@ def _watch_outputs(probe: Probe, signals: Matrix, k: int, period: int) -> bool:
         ahead = y + 2 * (y - signals[k - (period + 1) // 2, i])
         side = math.copysign(1.0, ahead)
         outward = side * (y - probe.y_start[i]) > 0.02 and side * (ahead - y) > 0.0
-        near |= outward and abs(ahead) > EDGE
-    return near
+        if outward and abs(ahead) > EDGE:
+            strayed = max(strayed, abs(y - probe.y_start[i]))
+    return strayed
 
 
 @kernel
@@ -125,8 +131,8 @@ def probe_move(probe: Probe, signals: Matrix, k: int, u: Vector) -> bool:
             probe.centre[j], probe.area[j], probe.lately[j] = u[j], 0.0, 0.0
             _switch(probe, j, -1.0 if u[j] > 0.0 else 1.0)
     probe.elapsed += 1
-    near = _watch_outputs(probe, signals, k, period)
-    if near and probe.elapsed >= probe.backing_until:
+    strayed = _watch_outputs(probe, signals, k, period)
+    if strayed and probe.elapsed >= probe.backing_until:
         probe.backing_until = probe.elapsed + 2 * period
         if probe.swing > 0.5 * FAINT:
             probe.amplitude, probe.grown = 0.5 * probe.amplitude, probe.backing_until
@@ -147,7 +153,8 @@ def probe_move(probe: Probe, signals: Matrix, k: int, u: Vector) -> bool:
     probe.amplitude = min(probe.amplitude, largest)
 
     # A plant that drifts towards an edge cannot wait for the whole test.
-    hurry = near and probe.swing < FAINT and probe.elapsed >= max(30, probe.hurried + period)
+    drifts = strayed > DRIFT * probe.swing or (strayed > 0.0 and probe.swing < FAINT)
+    hurry = drifts and probe.elapsed >= max(30, probe.hurried + min(period, RETRY))
     if hurry:
         probe.hurried = probe.elapsed
     return hurry or probe.elapsed >= probe.length

@@ -12,6 +12,7 @@ from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_tic
 from kernloop.control.oscillation import PID_LEVEL
 from kernloop.control.probe import FAINT, LENGTH, SHORTEST, start_probe
 from kernloop.control.record import MAX_SETTLING_TICKS, mark_excited, stride_for
+from kernloop.control.response import Response
 from kernloop.control.sensors import FIRST_STEEPEST
 from kernloop_client.codes import Status
 
@@ -76,17 +77,16 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     cancel_refit(state)
     design = design_of(refit)
     if probe.running:
-        found = design.response.settling if design else 2 * probe.settling
-        # An integrator never settles. If it swings clearly at this pace, no slower one is needed.
-        is_clear = probe.swing > FAINT or probe.amplitude < probe.largest.max()
-        swings = design and design.response.integrates and is_clear
-        seen_enough = config.settling_time is not None or probe.elapsed >= 1.5 * found or swings
-        out_of_time = probe.elapsed * state.record.stride >= probe.deadline
-        if design is None or not (seen_enough or probe.hurried or out_of_time):
-            _go_on_testing(state, config, refit, found)
+        is_early = probe.elapsed - schedule.waited < probe.length
+        if design is None or not _ends_the_test(state, config, design.response, is_early):
+            if not is_early:
+                found = design.response.settling if design else 2 * probe.settling
+                _go_on_testing(state, config, refit, found)
             return False
         probe.running = state.driving = False
-        _trust_what_was_tested(state)
+        # The tested inputs did not stop an integrator that drifts off, so it needs them all.
+        if not (is_early and design.response.integrates):
+            _trust_what_was_tested(state)
         state.oscillation.level = state.oscillation.strikes = schedule.attempts = 0
     elif state.has_model:
         schedule.attempts += 1
@@ -111,6 +111,19 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     return is_used
 
 
+def _ends_the_test(state: LoopState, config: LoopConfig, found: Response, is_early: bool) -> bool:
+    """An early model is poor, so it is taken only where backing off cannot stop the drift."""
+    probe = state.probe
+    if is_early:
+        return found.integrates or probe.swing < FAINT
+    if config.settling_time is not None or probe.hurried:
+        return True
+    # An integrator never settles. If it swings clearly at this pace, no slower one is needed.
+    is_clear = probe.swing > FAINT or probe.amplitude < probe.largest.max()
+    out_of_time = probe.elapsed * state.record.stride >= probe.deadline
+    return probe.elapsed >= 1.5 * found.settling or (found.integrates and is_clear) or out_of_time
+
+
 def _trust_what_was_tested(state: LoopState) -> None:
     """The law starts near the tested inputs, and has their whole range within a few refits."""
     probe, law = state.probe, state.design.predictive
@@ -122,8 +135,6 @@ def _trust_what_was_tested(state: LoopState) -> None:
 def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit, found: int) -> None:
     """No model yet: test for longer and, with no stated settling time, more slowly. Or give up."""
     probe, stride = state.probe, state.record.stride
-    if probe.elapsed - state.schedule.waited < probe.length:
-        return  # that fit was asked for early
     if probe.elapsed * stride >= probe.deadline:
         probe.running, state.alarm = False, Status.COMMISSIONING_FAILED
         probe.silent = refit.silent[0] if refit.silent.size else len(config.outputs)
