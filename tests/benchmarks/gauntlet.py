@@ -35,6 +35,7 @@ class Score(NamedTuple):
     ratios: list
     by_event: list
     unsafe: int
+    left: int  # of those, the runs that left a range
     worst_run: tuple
 
     @property
@@ -70,7 +71,7 @@ def best_pid(plant, make):
 
 
 def score(plant, seeds, overrides, make=make_scenario):
-    tuning, ratios, by_event, runs, unsafe = best_pid(plant, make), [], [], [], 0
+    tuning, ratios, by_event, runs, unsafe, left = best_pid(plant, make), [], [], [], 0, 0
     for seed in range(seeds):
         scenario = make(plant, seed)
         ours, statuses = run_kernloop(plant, scenario, overrides)
@@ -80,8 +81,9 @@ def score(plant, seeds, overrides, make=make_scenario):
         by_event.append(errors[0] / errors[1])
         runs.append((plant.name, scenario.setpoint, ours, baseline))
         quiet = np.mean(statuses[scenario.scored_from :] != "ok") <= FLAGGED_SHARE
-        unsafe += not (quiet and stayed_in_range(plant, *ours))
-    return Score(ratios, by_event, unsafe, runs[np.argmax(ratios)])
+        stayed = stayed_in_range(plant, *ours)
+        unsafe, left = unsafe + (not (quiet and stayed)), left + (not stayed)
+    return Score(ratios, by_event, unsafe, left, runs[np.argmax(ratios)])
 
 
 def geometric_mean(values: list) -> np.ndarray:
@@ -138,9 +140,10 @@ def compare_kinds(plants, args, make):
         rows.append([score(plant, args.seeds, config, make) for config in configs])
         print(f"| {plant.name} |", *(f"{found.mean:.2f} |" for found in rows[-1]), flush=True)
     overall = geometric_mean([[found.mean for found in row] for row in rows])
-    unsafe = np.sum([[found.unsafe for found in row] for row in rows], axis=0)
+    unsafe, left = np.sum([[(found.unsafe, found.left) for found in row] for row in rows], axis=0).T
     print("| all |", *(f"{ratio:.2f} |" for ratio in overall))
     print("| unsafe runs |", *(f"{count} |" for count in unsafe))
+    print("| of which left a range |", *(f"{count} |" for count in left))
     return not unsafe.any()
 
 
