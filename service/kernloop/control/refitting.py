@@ -9,7 +9,7 @@ from kernloop.control.adoption import adopt, resize_record
 from kernloop.control.learning.incumbent import Incumbent
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
-from kernloop.control.oscillation import PID_LEVEL
+from kernloop.control.oscillation import PID_LEVEL, VIOLENT
 from kernloop.control.probe import FAINT, LENGTH, SHORTEST, start_probe
 from kernloop.control.record import MAX_SETTLING_TICKS, mark_excited, stride_for
 from kernloop.control.response import Response
@@ -102,8 +102,8 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
         schedule.forced = False
         watch = state.oscillation
         watch.level = min(watch.level, max(watch.strikes - 1, 0), PID_LEVEL - 1)
-        if watch.strikes and schedule.request_search:
-            # It was fitted to an oscillation, which hides much. The recovery will show the rest.
+        if watch.last_swing > VIOLENT and schedule.request_search:
+            # It was fitted to a large oscillation, which hides much. The recovery shows the rest.
             mark_excited(state.record, 1)
             schedule.news = True
     pace = np.clip(0.5 + 0.15 * schedule.attempts, 0.5, 2.0) if state.has_model else 1.0
