@@ -48,7 +48,7 @@ def _improve(law: Predictive, previous: Vector) -> None:
 
 @kernel
 def _backtrack(law: Predictive, observer: Observer, signals: Matrix, k: int, u: Vector) -> bool:
-    """Shorten the step until the model itself finds it no worse. False if it never does."""
+    """Shorten the step until the model itself finds it not much worse. False if it never does."""
     x, limit = law.problem.x, TOLERANCE * cost_of(law, law.start, u)
     for _ in range(MAX_BACKTRACKS):
         run_plan(law, observer, signals, k)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernloop.config import LoopConfig
 from kernloop.control.adoption import adopt, resize_record
+from kernloop.control.design import Design
 from kernloop.control.learning.incumbent import Incumbent
 from kernloop.control.learning.refit import LEAST_NOISE, Refit, RefitJob, design_of
 from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, stated_ticks
@@ -72,7 +73,7 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
 
 
 def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
-    """Take the result of the pending job. True if it brought a new design."""
+    """Take the result of the pending job. True if a new design was put to work."""
     schedule, probe = state.schedule, state.probe
     cancel_refit(state)
     design = design_of(refit)
@@ -80,8 +81,7 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
         is_early = probe.elapsed - schedule.waited < probe.length
         if design is None or not _ends_the_test(state, config, design.response, is_early):
             if not is_early:
-                found = design.response.settling if design else 2 * probe.settling
-                _go_on_testing(state, config, refit, found)
+                _go_on_testing(state, config, refit, design)
             return False
         probe.running = state.driving = False
         # The tested inputs did not stop an integrator that drifts off, so it needs them all.
@@ -120,8 +120,12 @@ def _ends_the_test(state: LoopState, config: LoopConfig, found: Response, is_ear
         return True
     # An integrator never settles. If it swings clearly at this pace, no slower one is needed.
     is_clear = probe.swing > FAINT or probe.amplitude < probe.largest.max()
-    out_of_time = probe.elapsed * state.record.stride >= probe.deadline
-    return probe.elapsed >= 1.5 * found.settling or (found.integrates and is_clear) or out_of_time
+    seen_enough = probe.elapsed >= 1.5 * found.settling or (found.integrates and is_clear)
+    return seen_enough or _is_out_of_time(state)
+
+
+def _is_out_of_time(state: LoopState) -> bool:
+    return state.probe.elapsed * state.record.stride >= state.probe.deadline
 
 
 def _trust_what_was_tested(state: LoopState) -> None:
@@ -132,14 +136,17 @@ def _trust_what_was_tested(state: LoopState) -> None:
     law.widening = 1 / (TRUST_GROWTH * probe.settling)
 
 
-def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit, found: int) -> None:
+def _go_on_testing(
+    state: LoopState, config: LoopConfig, refit: Refit, design: Design | None
+) -> None:
     """No model yet: test for longer and, with no stated settling time, more slowly. Or give up."""
     probe, stride = state.probe, state.record.stride
-    if probe.elapsed * stride >= probe.deadline:
+    if _is_out_of_time(state):
         probe.running, state.alarm = False, Status.COMMISSIONING_FAILED
         probe.silent = refit.silent[0] if refit.silent.size else len(config.outputs)
         return
     if config.settling_time is None:
+        found = design.response.settling if design else 2 * probe.settling
         probe.settling = int(np.clip(found, probe.settling, 2 * probe.settling))
         if stride_for(probe.settling) > 1 and not state.has_model:
             stride *= 2
