@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import correlate
+from scipy.fft import irfft, next_fast_len, rfft
 
 from kernloop.estimation import paths
 from kernloop.estimation.path_fit import KNOWN_SPREAD, OutputProblem, PathFit
@@ -218,7 +218,8 @@ def _sharpest_delay(problem: OutputProblem, errors: Vector, driver: int) -> int:
     series = problem.series
     moves, spread = np.diff(series.signals[:, driver]), np.zeros(len(series.signals))
     spread[series.rows] = errors
-    products = correlate(spread, moves, method="fft")[len(moves) + 1 :]
+    size = next_fast_len(2 * len(spread), real=True)
+    products = irfft(rfft(spread, size) * rfft(moves, size).conj(), size)[2 : len(spread)]
     return int(np.abs(products[: int(problem.longest_delay) + 1]).argmax())
 
 
