@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernloop.engine.children import join_parent
 from kernloop.engine.errors import UnknownLoopError
+from kernloop.engine.memory import release_unused
 from kernloop.engine.scheduling import SHORTEST_SLICE, ask_for_slice
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ def main() -> None:
     try:
         compile_elsewhere()
         warm_up()
+        release_unused()
         learner = Learner()
         ask_for_slice(SHORTEST_SLICE)
         server = Server(learner, *settings)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from kernloop_client.transport import read_key
 
@@ -91,6 +90,8 @@ def require_curve(socket: zmq.Socket, folder: Path) -> Any:
 
 def log_refusals(socket: zmq.Socket, log: Callable[..., None]) -> None:
     """A refused plant only sees silence, so the daemon says why."""
+    from zmq.utils.monitor import recv_monitor_message  # this loads asyncio too
+
     socket.monitor("inproc://refusals", sum(_REFUSALS))
     monitor = socket.context.socket(zmq.PAIR)
     monitor.rcvhwm = 0  # a full queue would block the thread that carries every step

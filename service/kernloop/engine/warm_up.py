@@ -8,9 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from kernloop.config import LoopConfig
+from kernloop.control.learning.adoption import adopt, in_user_units
 from kernloop.control.learning.refit import Known, design_of
 from kernloop.control.learning.warm_start import make_warm_start
-from kernloop.control.step import LoopState, advance
+from kernloop.control.loop_state import LoopState, make_loop_state
+from kernloop.control.step import advance
+from kernloop.control.supervisor.commands import set_setpoint
 from kernloop.engine.children import Child, join_parent
 from kernloop.engine.serving.answer import frame_words, serve, stand_in
 from kernloop.engine.serving.desk import account, find_broken, make_desk, needs_checkpoint, seat
@@ -47,17 +50,14 @@ def compile_elsewhere() -> None:
         CACHE_FOLDER.mkdir(parents=True, exist_ok=True)
     if WARM_MARK.exists() or not os.access(CACHE_FOLDER, os.W_OK):
         return
-    first, second = Child(__name__), Child(__name__)
+    halves = {"_compile_step": Child(__name__), "_rehearse_the_rest": Child(__name__)}
     with contextlib.suppress(EOFError, OSError):  # `warm_up` will meet the same fault, and name it
-        first.channel.send("_compile_step")
-        second.channel.send("_rehearse_the_rest")
-        second.channel.recv()
-        second.stop()
-        first.channel.send("warm_up")  # what is left reuses much that it has translated
-        for _ in range(2):
-            first.channel.recv()
-    first.stop()
-    second.stop()
+        for work, child in halves.items():
+            child.channel.send(work)
+        for child in halves.values():
+            child.channel.recv()
+    for child in halves.values():
+        child.stop()
 
 
 def _compile_step() -> None:
@@ -72,7 +72,7 @@ def _rehearse_the_rest() -> None:
 
 
 def _rehearse_refit(law: LawName) -> None:
-    """Fit a simple lag, and then refit it."""
+    """Fit a simple lag, refit it, and hand the model to a loop that is running."""
     config = LoopConfig.model_validate(_CONFIG | {"controller": {"law": law}})
     u = np.random.default_rng(0).uniform(-0.5, 0.5, 120)
     y = np.convolve(u, np.r_[0, 0.5 ** np.arange(1, 30)])[: u.size]
@@ -81,6 +81,11 @@ def _rehearse_refit(law: LawName) -> None:
     assert design is not None
     job.record.setpoints.fill(0.0)
     replace(job, known=Known.of(design), tune=True).run()
+    state = make_loop_state(config)
+    state.record.started = True
+    adopt(state, config, design, None)
+    in_user_units(state)
+    set_setpoint(state, config, [0])
 
 
 def _rehearse_steps() -> None:
@@ -111,6 +116,6 @@ def _rehearse_serving() -> None:
 if __name__ == "__main__":
     parent = join_parent()
     gc.disable()  # collecting takes a tenth of the time, and this process soon ends
-    while True:
-        globals()[parent.recv()]()
-        parent.send(None)
+    globals()[parent.recv()]()
+    parent.send(None)
+    os._exit(0)  # tidying up would take a second

@@ -6,11 +6,13 @@ goes to code that never runs. Here a kernel that another one calls is only trans
 language, and the kernel that Python calls does the rest. This uses numba's private names.
 """
 
+import graphlib
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core.caching import FunctionCache
+from numba import types
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
@@ -28,11 +30,23 @@ class _Untouched(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
+
+
+class _Tree(JITCodeLibrary):
+    """A kernel with all that it calls, each linked in once."""
+
+    def finalize(self) -> None:
+        callees, waiting = {}, [self]
+        while waiting:
+            if (library := waiting.pop()) not in callees:
+                is_open = isinstance(library, _Tree | _Untouched)  # numba's own come linked
+                callees[library] = library._linking_libraries if is_open else []
+                waiting += callees[library]
+        # Callers first, because LLVM leaves out a function that nothing calls yet.
+        self._linking_libraries = [*graphlib.TopologicalSorter(callees).static_order()][-2::-1]
+        super().finalize()
 
 
 class _Translator(Compiler):
@@ -40,8 +54,23 @@ class _Translator(Compiler):
         super().__init__(typing, target, _Untouched(target.codegen(), "callee"), *others)
 
 
+class _Optimiser(Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
+        library = _Tree(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *others)
+
+
+class _LeanEntry(CompileResultCacheImpl):
+    def reduce(self, compiled: Any) -> Any:
+        # The last item is the callees' Python globals. Loading them would import half of numba.
+        return *super().reduce(compiled)[:-1], ()
+
+
 class _LeanCache(FunctionCache):
     """Loads machine code, and leaves out 70 MB that only further compiling would need."""
+
+    _impl_class = _LeanEntry
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)  # numba would also import all that it can compile
@@ -57,7 +86,7 @@ class Kernel(CPUDispatcher):
     """Python calls it like any numba function. Other kernels are handed its untouched twin."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function, targetoptions=options)
+        super().__init__(function, targetoptions=options, pipeline_class=_Optimiser)
         bare = options | {"no_cpython_wrapper": True}
         self._callee = CPUDispatcher(function, targetoptions=bare, pipeline_class=_Translator)
 
@@ -65,7 +94,8 @@ class Kernel(CPUDispatcher):
         self._cache = _LeanCache(self.py_func)
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
-        return self._callee.get_call_template(arguments, keywords)
+        # numba would translate the callee again for each constant that it is given.
+        return self._callee.get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
     def get_overload(self, signature: Any) -> Any:
         return self._callee.get_overload(signature)
