@@ -279,6 +279,27 @@ def test_deleting_a_loop_sends_its_plant_to_the_safe_inputs(engine, loop, req):
     assert ask(req, loop=loop, id=1, y=[0.0], r=[0.5])["status"] == "ok"
 
 
+@pytest.mark.parametrize("role", ["inputs", "outputs", "disturbances"])
+@pytest.mark.parametrize("order", [[0], [1, 0], [0, 1, 2]], ids=["removed", "reordered", "added"])
+def test_signals_change_only_while_no_plant_is_connected(engine, name, role, order):
+    def config(**chosen):
+        three = settings(3, mode="manual", hold_time=600)
+        three["disturbances"] = [y | {"name": f"d{i}"} for i, y in enumerate(three["outputs"])]
+        roles = ("inputs", "outputs", "disturbances")
+        return three | {r: [three[r][i] for i in chosen.get(r, [0, 1])] for r in roles}
+
+    put(engine, name, config())
+    with StepClient(engine.address, name, 30) as client:
+        client.step([0, 0], d=[0, 0])
+        with pytest.raises(ValueError, match="disconnect it"):
+            put(engine, name, config(**{role: order}))
+        assert client.step([0, 0], d=[0, 0]).status == "ok"
+    put(engine, name, after := config(**{role: order}))
+    with StepClient(engine.address, name, 30) as client:
+        y, d = ([0] * len(after[key]) for key in ("outputs", "disturbances"))
+        assert len(client.step(y, d=d).u) == len(after["inputs"])
+
+
 def test_a_setpoint_is_refused_while_steps_carry_r(engine, loop, req):
     ask(req, loop=loop, y=[0.0], r=[0.5])
     with pytest.raises(ValueError, match="carry r"):

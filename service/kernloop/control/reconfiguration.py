@@ -25,6 +25,12 @@ def _corresponds(old: list, new: list) -> bool:
     )
 
 
+def same_signals(before: LoopConfig, config: LoopConfig) -> bool:
+    """Whether a plant that is wired for one configuration fits the other."""
+    roles = ("inputs", "outputs", "disturbances")
+    return all(_corresponds(getattr(before, role), getattr(config, role)) for role in roles)
+
+
 def whole_multiple(seconds: float, sample_time: float) -> int:
     """How many samples make up that time, or 0 if no whole number does."""
     samples = round(seconds / sample_time)

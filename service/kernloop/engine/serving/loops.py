@@ -10,6 +10,7 @@ import msgpack
 import numpy as np
 
 from kernloop.config import LoopConfig
+from kernloop.control.reconfiguration import same_signals
 from kernloop.engine.errors import UnknownLoopError
 from kernloop.engine.learning.changes import Changes, Creation, Waiting, WarmStart
 from kernloop.engine.learning.learner import Learner
@@ -59,7 +60,13 @@ class Loops:
                 (yield from self._changes.ask(Creation(config, model, sample_time)))
             )
         if (served := self._named.get(name)) is not None:
-            if model is not None or LoopConfig(**config) != served.loop.config:
+            before, after = served.loop.config, LoopConfig(**config)
+            if served.is_driven and not same_signals(before, after):
+                raise ValueError(
+                    f"a plant is driving loop {name!r}, and its steps would no longer fit: "
+                    "disconnect it before you add, remove or reorder signals"
+                )
+            if model is not None or after != before:
                 yield from self._changes.make(served, "configure", [config, model, sample_time])
                 served.slot.broken |= not self._recorder.checkpoint(served, FOR_COMMANDS)
                 self._changed(served)
@@ -89,10 +96,8 @@ class Loops:
 
     def command(self, name: str, command: str, arguments: list[Any]) -> Waiting[None]:
         served = self._get(name)
-        slot = served.slot
-        is_driven = time.monotonic() - slot.seen <= slot.lease_time
         sets_setpoint = command in ("set_setpoint", "set_program") and arguments[0] is not None
-        if sets_setpoint and slot.carries_r and is_driven:
+        if sets_setpoint and served.slot.carries_r and served.is_driven:
             raise ValueError(f"the steps of loop {name!r} carry r, which sets its setpoint")
         yield from self._changes.make(served, command, arguments)
         self._changed(served)

@@ -1,5 +1,6 @@
 """A loop with its slot, and the changes that the journal records. Recovery repeats them here."""
 
+import time
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -45,6 +46,11 @@ class Served:
         for key in _KEPT:
             setattr(served.slot, key, checkpoint["slot"][key])
         return served
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether a plant holds its lease."""
+        return time.monotonic() - self.slot.seen <= self.slot.lease_time
 
     def checkpoint(self) -> Indices:
         content = {

@@ -82,7 +82,7 @@ export function consequences(patch, { base, ids }, loop) {
       ([now]) => `The new range leaves out ${now}, which may trip the runaway alarm.`,
     ),
     roles.some(isRearranged) &&
-      "The plant must then send and take the new signals, in order, or its steps are refused.",
+      "Disconnect the plant first. It must then send and take the new signals, in order.",
     ["inputs", "outputs"].some(isRearranged) &&
       "The model is dropped unless each new signal takes an old one's place. In auto, a loop with no model tests the plant.",
     "sample_time" in patch &&
