@@ -1,8 +1,9 @@
 """The FastAPI application: every route, behind the access checks."""
 
+import json
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
@@ -16,6 +17,7 @@ from kernloop.api.metrics import exposition
 from kernloop.api.routing import Route, TheEngine, problems
 from kernloop.config import LoopConfig
 from kernloop.engine.handle import Engine
+from kernloop.names import AlarmName
 
 DASHBOARD = Path(__file__).with_name("dashboard")
 
@@ -61,6 +63,13 @@ def config_schema() -> dict[str, Any]:
 @daemon.get("/", include_in_schema=False)
 async def dashboard() -> FileResponse:
     return FileResponse(DASHBOARD / "index.html")
+
+
+@daemon.get("/dashboard/alarms.js", include_in_schema=False)
+async def alarm_names() -> Response:
+    return Response(
+        f"export default {json.dumps(get_args(AlarmName))};", media_type="text/javascript"
+    )
 
 
 class App(FastAPI):

@@ -1,22 +1,13 @@
 // How much each state matters. Only the abnormal gets colour.
 
+import ALARMS from "../alarms.js"; // made by the daemon
 import { words } from "./format.js";
 
 const LEVELS = {
   normal: ["ok", "auto"],
   idle: ["manual", "shadow", "disabled"],
   busy: ["commissioning"],
-  alarm: [
-    "readings_lost",
-    "frozen_sensor",
-    "dead_actuator",
-    "reversed_gain",
-    "no_response",
-    "runaway",
-    "oscillation",
-    "commissioning_failed",
-    "controller_failed",
-  ],
+  alarm: ALARMS,
 };
 
 /** Of a status or a mode. One that is not listed is a warning. */
