@@ -54,6 +54,17 @@ def test_flags_override_a_toml_file(kernloop, management, tmp_path):
     assert loop["setpoint"] == [-10]
 
 
+def test_set_changes_only_what_it_names(kernloop, management):
+    kernloop(f"create oven {FLAGS} --input fan:-5:5:0 --output a=b:0:9 --setpoint 50 1")
+    kernloop('set oven --patch {"inputs":{"heater":{"max":80}}} --setpoint a=b=2 --manual fan=-3')
+    loop = management.get("oven")
+    assert [signal["max"] for signal in loop["config"]["inputs"]] == [80, 5]
+    assert (loop["setpoint"], loop["manual"]) == ([50, 2], [0, -3])
+    for bad in ("--manual 1 fan=2", "--manual fan=1 fan=2", "--manual fan=on", "--patch {"):
+        assert bad.split()[0] in kernloop(f"set oven --speed 3 {bad}", fails=True)
+    assert management.get("oven") == loop
+
+
 def test_one_command_goes_from_a_log_to_a_running_loop(kernloop, daemon, tmp_path):
     (tmp_path / "log.csv").write_text(log_text("Q1,T1"))
     (tmp_path / "linear.json").write_text('{"model": {"kind": "linear"}}')

@@ -68,6 +68,10 @@ class ManagementClient:
         """Create a loop, or change its configuration."""
         return self._call("PUT", _path(name), json=config)
 
+    def patch(self, name: str, changes: Mapping[str, Any]) -> Json:
+        """Change only the keys given, as in {"inputs": {"heater": {"max": 80}}}."""
+        return self._call("PATCH", _path(name, "/config"), json=changes)
+
     def create(self, name: str, config: Mapping[str, Any], model: Json | None = None) -> Json:
         """Create a loop whose name is free. With a model file's JSON it skips the plant test."""
         return self._call(
@@ -77,8 +81,9 @@ class ManagementClient:
     def delete(self, name: str) -> None:
         self._call("DELETE", _path(name))
 
-    def set_setpoint(self, name: str, values: ArrayLike) -> Json:
-        return self._call("PUT", _path(name, "/setpoint"), json={"values": _row(values)})
+    def set_setpoint(self, name: str, values: ArrayLike | Mapping[str, float]) -> Json:
+        """One value for each output, or only some of them, by name."""
+        return self._set_values(_path(name, "/setpoint"), values)
 
     def set_program(self, name: str, segments: Sequence[Mapping[str, Any]]) -> Json:
         """Start ramps and soaks. A segment is {"to": [one for each output], "over": seconds}."""
@@ -98,8 +103,9 @@ class ManagementClient:
     def resume_program(self, name: str) -> Json:
         return self._call("POST", _path(name, "/program/resume"))
 
-    def set_manual(self, name: str, values: ArrayLike) -> Json:
-        return self._call("PUT", _path(name, "/manual"), json={"values": _row(values)})
+    def set_manual(self, name: str, values: ArrayLike | Mapping[str, float]) -> Json:
+        """One value for each input, or only some of them, by name."""
+        return self._set_values(_path(name, "/manual"), values)
 
     def set_mode(self, name: str, mode: str) -> Json:
         return self._call("PUT", _path(name, "/mode"), json={"mode": mode})
@@ -149,6 +155,12 @@ class ManagementClient:
         """Write all the history that is kept, as CSV."""
         with self._request("GET", _path(name, "/history.csv")) as response:
             file.writelines(response.iter_bytes())
+
+    def _set_values(self, path: str, values: ArrayLike | Mapping[str, float]) -> Json:
+        if isinstance(values, Mapping):
+            named = {signal: float(value) for signal, value in values.items()}
+            return self._call("PATCH", path, json={"values": named})
+        return self._call("PUT", path, json={"values": _row(values)})
 
     def _call(self, method: str, path: str, **request: Any) -> Any:
         with self._request(method, path, **request) as response:

@@ -55,15 +55,20 @@ def add_parser(subparsers: Any) -> None:
     parser = add_command(subparsers, "set", "change a running loop", change)
     parser.add_argument("name")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a whole new configuration")
+    parser.add_argument(
+        "--patch", metavar="JSON", help="""only these keys, as in '{"hold_time": 10}'"""
+    )
     parser.add_argument("--model", type=Path, metavar="FILE", help="load a model file")
     parser.add_argument("--rollback", action="store_true", help="go back to the previous model")
     parser.add_argument("--learning", choices=["on", "frozen"])
     parser.add_argument("--speed", type=float, help="above 1 is faster, below 1 gentler")
     parser.add_argument(
-        "--setpoint", type=float, nargs="+", metavar="R", help="one for each output"
+        "--setpoint", nargs="+", metavar="R", help="one for each output, or NAME=R for some"
     )
     parser.add_argument("--mode", choices=get_args(ModeName))
-    parser.add_argument("--manual", type=float, nargs="+", metavar="U", help="one for each input")
+    parser.add_argument(
+        "--manual", nargs="+", metavar="U", help="one for each input, or NAME=U for some"
+    )
     parser.add_argument("--acknowledge", action="store_true", help="clear a latched alarm")
     parser.add_argument("--commissioning", choices=["start", "abort"], help="the plant test")
 
@@ -99,6 +104,26 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
+def _values(option: str, words: list[str]) -> list[float] | dict[str, float]:
+    names, signs, numbers = zip(*(word.rpartition("=") for word in words), strict=True)
+    try:
+        values = [float(number) for number in numbers]
+    except ValueError:
+        raise ValueError(f"--{option} takes numbers, not {' '.join(words)!r}") from None
+    if not any(signs):
+        return values
+    if not all(signs) or len(set(names)) < len(names):
+        raise ValueError(f"--{option}: give each value a name of its own, or name none")
+    return dict(zip(names, values, strict=True))
+
+
+def _patch(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"--patch is not JSON: {error}") from None
+
+
 def list_loops(client: "ManagementClient", arguments: argparse.Namespace) -> None:
     loops = client.loops()
     print(json.dumps(loops, indent=2) if arguments.json else describe.overview(loops))
@@ -122,20 +147,24 @@ def change(client: "ManagementClient", arguments: argparse.Namespace) -> None:
     """The setpoint goes before the mode, and an alarm is cleared only once both are in place."""
     name = arguments.name
     config = arguments.config and read_document(arguments.config)
+    patch = None if arguments.patch is None else _patch(arguments.patch)
     model = arguments.model and read_document(arguments.model)
+    setpoint = arguments.setpoint and _values("setpoint", arguments.setpoint)
+    manual = arguments.manual and _values("manual", arguments.manual)
     commission = (
         client.commission if arguments.commissioning == "start" else client.abort_commissioning
     )
     actions: dict[str, Callable[[], Any]] = {
         "config": lambda: client.put(name, config),
+        "patch": lambda: client.patch(name, patch),
         "model": lambda: client.load_model(name, model),
         "rollback": lambda: client.rollback(name),
         "learning": lambda: client.freeze(name, arguments.learning == "frozen"),
         "speed": lambda: client.set_speed(name, arguments.speed),
-        "setpoint": lambda: client.set_setpoint(name, arguments.setpoint),
+        "setpoint": lambda: client.set_setpoint(name, setpoint),
         "mode": lambda: client.set_mode(name, arguments.mode),
         "acknowledge": lambda: client.acknowledge(name),
-        "manual": lambda: client.set_manual(name, arguments.manual),
+        "manual": lambda: client.set_manual(name, manual),
         "commissioning": lambda: commission(name),
     }
     given = {
