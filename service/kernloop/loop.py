@@ -26,7 +26,7 @@ from kernloop.control.supervisor import commands
 from kernloop.models.model import Model, rescaled
 from kernloop.names import ModeName
 from kernloop.runtime.compiled import entry_point
-from kernloop.runtime.packing import pack, unpack
+from kernloop.runtime.packing import compressed, pack, unpack
 from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Mode, StepResult
 
 SNAPSHOT_VERSION = 2
@@ -142,6 +142,7 @@ class Loop:
     # Models
 
     def _remember(self, packed_design: bytes) -> None:
+        packed_design = compressed(packed_design)
         # The kpca-nn law learns in place, so its way back is the model as it arrived.
         self._previous = packed_design if self.state.law == KPCA_NN else self._arrived
         self._arrived = packed_design

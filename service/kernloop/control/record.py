@@ -10,7 +10,7 @@ import numpy as np
 
 from kernloop.runtime.compiled import kernel
 from kernloop.runtime.linalg import copy
-from kernloop.runtime.state import Indices, Matrix, State, Vector
+from kernloop.runtime.state import Bytes, Indices, Masks, Matrix, State, Vector
 
 MAX_SETTLING_TICKS = 256
 LONGEST_STATED = 4096  # ticks: a longer stated settling time starts with ticks of several samples
@@ -28,8 +28,8 @@ class Quality(IntEnum):
 
 class Record(State):
     signals: Matrix  # (rows, outputs + inputs + disturbances)
-    quality: Indices  # (rows,)
-    fresh: Indices  # (rows,) bit i is set where output i has a new reading
+    quality: Bytes  # (rows,)
+    fresh: Masks  # (rows,) bit i is set where output i has a new reading
     setpoints: Matrix  # (rows, outputs) what the law was aiming for; NaN where it did not drive
     outputs: int
     inputs: int
@@ -57,8 +57,8 @@ def make_record(
     capacity = memory + max(rows, BLOCKS)
     return Record(
         signals=np.zeros((capacity + future + 1, sum(sizes))),
-        quality=np.zeros(capacity, int),
-        fresh=np.zeros(capacity, int),
+        quality=np.zeros(capacity, np.uint8),
+        fresh=np.zeros(capacity, np.uint16),
         setpoints=np.full((capacity, sizes[0]), np.nan),
         outputs=sizes[0],
         inputs=sizes[1],
@@ -71,7 +71,7 @@ def make_record(
     )
 
 
-def fresh_table(fresh: Indices, outputs: int) -> np.ndarray:
+def fresh_table(fresh: Masks, outputs: int) -> np.ndarray:
     """(rows, outputs): 1 where there is a new reading."""
     return fresh[..., None] >> np.arange(outputs) & 1
 

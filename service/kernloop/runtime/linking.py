@@ -82,6 +82,12 @@ class _LeanCache(FunctionCache):
         return compiled
 
 
+def _widened(kind: types.Type) -> types.Type:
+    """numba would translate a callee again for each constant, and for each width of integer."""
+    kind = types.unliteral(kind)
+    return types.int64 if isinstance(kind, types.Integer) and kind.bitwidth < 64 else kind
+
+
 class Kernel(CPUDispatcher):
     """Python calls it like any numba function. Other kernels are handed its untouched twin."""
 
@@ -94,8 +100,7 @@ class Kernel(CPUDispatcher):
         self._cache = _LeanCache(self.py_func)
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
-        # numba would translate the callee again for each constant that it is given.
-        return self._callee.get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+        return self._callee.get_call_template(tuple(map(_widened, arguments)), keywords)
 
     def get_overload(self, signature: Any) -> Any:
         return self._callee.get_overload(signature)

@@ -10,15 +10,22 @@ from typing import Any
 
 import msgpack
 import numpy as np
+import zstandard
 
 from kernloop.runtime.state import CLASSES, Bytes, State, address_of
 from kernloop.runtime.state_type import StateType
 
-_ARRAY_CODE, _STATE_CODE = 1, 3  # 2 is a state of release 0.1.0, which `migration` reads
+# 2 is a state of release 0.1.0, which `migration` reads.
+_ARRAY_CODE, _STATE_CODE, _COMPRESSED_CODE = 1, 3, 4
 
 
 def pack(tree: Any) -> bytes:
     return msgpack.packb(tree, default=_encode)
+
+
+def compressed(packed: bytes) -> bytes:
+    """For what each of thousands of loops keeps, and seldom reads. `unpack` reads it too."""
+    return pack(msgpack.ExtType(_COMPRESSED_CODE, zstandard.compress(packed, level=1)))
 
 
 def unpack(data: bytes) -> Any:
@@ -41,6 +48,8 @@ def _decode(code: int, payload: bytes) -> Any:
         header, image = unpack(payload)
         memory = np.frombuffer(image, np.uint8).copy()
         return _layout(header).read(memory, address_of(memory), 0)[0]
+    if code == _COMPRESSED_CODE:
+        return unpack(zstandard.decompress(payload))
     if code != _ARRAY_CODE:
         return msgpack.ExtType(code, payload)
     dtype, shape, raw = unpack(payload)

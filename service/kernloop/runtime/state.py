@@ -23,6 +23,7 @@ Matrix = Annotated[NDArray[np.float64], "float64", 2]
 Cube = Annotated[NDArray[np.float64], "float64", 3]
 Indices = Annotated[NDArray[np.int64], "int64", 1]
 IndexMatrix = Annotated[NDArray[np.int64], "int64", 2]
+Masks = Annotated[NDArray[np.uint16], "uint16", 1]  # a bit for each channel
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
 
 CLASSES: dict[str, type["State"]] = {}

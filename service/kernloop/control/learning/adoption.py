@@ -43,7 +43,8 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
         unseen = record.quality[rows] == Quality.UNSEEN
         gaps = (unseen & np.r_[False, unseen[:-1]]).astype(int)
         estimates = np.zeros((behind, observer.estimate.size))
-        observe_rows(observer, record.signals, rows.start, record.fresh[rows], gaps, estimates)
+        fresh = record.fresh[rows].astype(int)
+        observe_rows(observer, record.signals, rows.start, fresh, gaps, estimates)
     last_law = old.predictive
     law.inputs[:] = last_law.inputs.take(range(len(law.inputs)), axis=0, mode="clip")
     law.least[:], law.most[:], law.widening = last_law.least, last_law.most, last_law.widening

@@ -37,7 +37,7 @@ def begin_test(state: LoopState, config: LoopConfig) -> None:
     start_probe(
         state.probe, stated / state.record.stride, deadline if stated else LONGEST_UNSTATED_TEST
     )
-    np.minimum(state.record.quality, Quality.SEEN, out=state.record.quality)  # learn it afresh
+    np.minimum(state.record.quality, Quality.SEEN.value, out=state.record.quality)  # learn afresh
     cancel_refit(state)
     note_test_start(state)
 

@@ -114,7 +114,7 @@ def commission(state: LoopState, config: LoopConfig) -> None:
     if state.alarm or state.mode == Mode.SHADOW:
         raise ValueError("the plant test needs manual or auto mode, with no alarm")
     if not state.probe.running:
-        np.minimum(state.record.quality, Quality.SEEN, out=state.record.quality)
+        np.minimum(state.record.quality, Quality.SEEN.value, out=state.record.quality)
         begin_test(state, config)
 
 
