@@ -1,8 +1,17 @@
 """The samples that a model is fitted to, in scaled units."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 from kernloop.runtime.state import IndexMatrix, Indices, Matrix, Vector
+
+
+class Upsets(Enum):
+    """What moves the outputs besides their drivers. With no new upset, a fit is a free run."""
+
+    ANY = 0
+    FADING = 1  # only what was left, at the first row, of an earlier one
+    NONE = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,8 @@ class Dataset:
     recency: Vector  # what it says about the disturbances
     scale: float  # ticks: about the time in which the loop can answer an error
     sensor_floor: Vector  # (outputs,) least sensor variance
+    upsets: Upsets = Upsets.ANY  # only the paths heed it
+    is_offline: bool = False  # no loop waits for the paths, so their search is more thorough
 
     @property
     def outputs(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernloop.estimation import paths
-from kernloop.estimation.dataset import Dataset
+from kernloop.estimation.dataset import Dataset, Upsets
 from kernloop.estimation.paths import (
     DELAY,
     DRIVER,
@@ -34,6 +34,7 @@ SLOWEST_LAG = 1e5  # ticks: as good as an integrator
 FASTEST_LAG = 0.15
 KNOWN_SPREAD = 0.5  # how far a known gain is expected to have changed, as a share
 CONVERGED = 0.5  # in -2 log-likelihood
+OFFLINE_PATIENCE = 4  # times the rounds of a descent: a record with little noise needs them
 
 
 class Paths(State):
@@ -82,7 +83,8 @@ class OutputProblem:
         Such a driver's gain and delay are expected to be near those of the known fit.
         """
         omega, self.known = 1 / data.scale, known
-        kept = np.flatnonzero(data.weights > LEAST_WEIGHT)
+        self.is_upset, self.is_offline = data.upsets == Upsets.ANY, data.is_offline
+        kept = np.flatnonzero(data.weights > LEAST_WEIGHT * self.is_upset)
         seen = data.seen[kept, output] > 0
         y = np.where(seen, data.signals[data.first + kept, output], np.nan)
         self.series = Series(
@@ -93,6 +95,7 @@ class OutputProblem:
             weights=data.weights[kept],
             sensor_floor=data.sensor_floor[output],
             omega=omega,
+            first_loads=paths.FIRST_SPREAD * np.array([self.is_upset, data.upsets != Upsets.NONE]),
             forcing=np.zeros((2, len(y))),
             errors=np.zeros((16, len(y))),
             variances=np.zeros((16, len(y))),
@@ -107,12 +110,16 @@ class OutputProblem:
         sensor = roughness + data.sensor_floor[output]
         load = sensor * omega**2 + 0.1 * np.mean(np.diff(read) ** 2)
         self.first_noise = np.log([sensor, load, load, 0.01 * load, 0.01 * load, 1e-2, 1e-2])
+        if not self.is_upset:  # the sensor stands for every error, and the first are large
+            self.first_noise = np.r_[np.log(sensor + 1e-2 * read.var()), [-40.0] * 6]
 
     def _prior(self, fit: PathFit) -> np.ndarray:
         """(5, *theta.shape): mean, spread, a step that is not too large, lowest and highest."""
         table, scale = np.zeros((5, *fit.theta.shape)), -np.log(self.omega)
         table[:, NOISE] = np.transpose([[0.0, 5.0, 4.0, -40.0, 2.0]])
         table[0, NOISE], table[1, NOISE, -2:] = self.first_noise - [0, 3, 3, 3, 3, 2, 0], 2.0
+        if not self.is_upset:
+            table[4, NOISE, 1:] = table[3, NOISE, 1:]
         lag = [1.0, np.log(FASTEST_LAG), np.log(SLOWEST_LAG)]
         table[:, SHARED:, :6] = np.transpose(
             [
@@ -162,15 +169,16 @@ class OutputProblem:
             cost = paths.path_cost(series, theta, fit.shapes) + prior
             return cost if np.isfinite(cost) else np.inf
 
+        patience = OFFLINE_PATIENCE if self.is_offline else 1
         values, damping = theta[at].clip(low, high), 1.0
         cost, information = cost_at(values), np.diag(spread**-2.0)
-        for left in range(rounds if cost < np.inf else 0, 0, -1):
+        for left in range(rounds * patience if cost < np.inf else 0, 0, -1):
             information, gradient = _score(*self.slopes(fit, free), series.weights)
             information += np.diag(spread**-2.0)
             gradient += (values - mean) / spread**2
             pinned = np.where(gradient > 0, values <= low, values >= high)
             before = cost
-            for _ in range(5):
+            for _ in range(5 * patience):
                 curvature = information + np.diag((damping + 1e12 * pinned) / stride**2)
                 step = np.linalg.solve(curvature, -gradient).clip(-2 * stride, 2 * stride)
                 if (tried := cost_at(moved := (values + step).clip(low, high))) < cost:

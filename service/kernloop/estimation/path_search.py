@@ -41,7 +41,8 @@ class PathSearch:
     def __init__(self, problem: OutputProblem, may_own: bool, may_grow: bool) -> None:
         """may_own allows a path lags of its own, and may_grow allows an unstable plant."""
         self.problem, self.may_own, self.may_grow = problem, may_own, may_grow
-        self.price = PRICE * (1 + problem.readings / (problem.readings + LONG_RECORD))
+        length = problem.readings / (problem.readings + LONG_RECORD)
+        self.price = PRICE if problem.is_offline else PRICE * (1 + length)
 
     def priced(self, fit: PathFit) -> float:
         return fit.cost + self._price_of(fit)
@@ -122,6 +123,8 @@ class PathSearch:
             inverse = _changed(fit, row, {HAS_LEAD: 1}, turned)
             second = {ORDER: 2}, {LAG_2: np.log(0.4 * delay)}
             yield inverse if fit.shapes[lags, ORDER] > 1 else _changed(inverse, lags, *second)
+            if self.problem.is_offline and fit.shapes[lags, ORDER] == 2:
+                yield _changed(inverse, lags, {ORDER: 3}, {LAG_3: np.log(0.4 * delay)})
         if not self.problem.signs[driver] and not fit.shapes[lags, FORM]:
             yield self._turned_round(fit, row)
         sharing = np.count_nonzero(fit.shapes[FIRST_PATH:, ORDER] == 0)

@@ -51,6 +51,7 @@ class Series(State):
     weights: Vector
     sensor_floor: float
     omega: float  # radians a tick
+    first_loads: Vector  # their standard deviations after a gap: at the input, and at the slow lag
     forcing: Matrix  # workspace: (2, rows), as fitted and with one parameter nudged,
     errors: Matrix  # (1 + parameters, rows) innovations, and then their slopes,
     variances: Matrix  # and likewise their variances
@@ -185,8 +186,8 @@ def _filter(series: Series, theta: Matrix, shapes: IndexMatrix, forcing: Vector,
             if not math.isnan(y):
                 x, burst, is_lost = (y, y, y, at_rest * y - forcing[n], 0.0), 0.0, False
                 p = _plus_outer((zero, zero, zero, zero, zero), FIRST_SPREAD**2, at_output)
-                p = _plus_outer(p, FIRST_SPREAD**2, at_input)
-                p = _plus_outer(p, FIRST_SPREAD**2, at_slow_lag)
+                p = _plus_outer(p, series.first_loads[0] ** 2, at_input)
+                p = _plus_outer(p, series.first_loads[1] ** 2, at_slow_lag)
             continue
         moved = (forcing[n] - forcing[n - 1]) ** 2
         p = _plus_outer(p, q_input + q_error * moved + q_burst * burst, at_input)
