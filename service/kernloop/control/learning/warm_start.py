@@ -1,19 +1,23 @@
 """The offline phase: a first model from recorded samples, in place of the plant test."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kernloop.config import LoopConfig
-from kernloop.control.design import design_for
+from kernloop.control.design import Design, design_for, hinted_signs
 from kernloop.control.laws.kpca_nn.start import warm_model
 from kernloop.control.learning.refit import Refit, RefitJob, refit_of
 from kernloop.control.loop_state import sizes_of
 from kernloop.control.record import Quality, Record, carry_over, make_record, stride_for
 from kernloop.control.supervisor.sensors import FAR_OUT, FARTHEST_DISTURBANCE
-from kernloop.estimation.recorded import LEAST_NOISE
-from kernloop.runtime.state import Matrix
+from kernloop.estimation.dataset import Dataset
+from kernloop.estimation.estimate import Linear
+from kernloop.estimation.likelihood import Fit, start_fit
+from kernloop.estimation.recorded import LEAST_NOISE, LONGEST_DELAY, Estimate, first_scale, fit_log
+from kernloop.runtime.state import Indices, Matrix
 
 FEWEST_SAMPLES, MOST_SAMPLES = 40, 1_000_000
 MOST_ROWS = 12_000  # the newest ticks, that are fitted
@@ -23,6 +27,24 @@ def ticket_of(config: LoopConfig) -> int:
     """Negative, unlike a refit's, and the same for any loop that the result is valid for."""
     ranges = tuple((signal.min, signal.max) for signal in config.signals)
     return -1 - hash((config.sample_time, len(config.outputs), len(config.inputs), ranges)) % 2**62
+
+
+class LogRefit(RefitJob):
+    """A first refit whose linear model is that of `fit_log`, and so that of `identify`."""
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        may_own = self.config.controller.law != "kpca-nn"
+        return fit_log(self._dataset(), hinted_signs(self.config), may_own)
+
+    def _fit_paths(self, data: Dataset, signs: Matrix, wanted: Indices) -> Linear:
+        return self._estimate.tables()
+
+    def _design(self, fit: Fit, data: Dataset) -> Design:
+        """The rest of the refit adds the noise, and a network unless a lone step is all it has."""
+        if not fit.anchor.size or self._estimate.is_one_step:
+            fit = start_fit(self._estimate.model(), fit.noise, data)
+        return super()._design(fit, data)
 
 
 @dataclass(frozen=True)
@@ -40,12 +62,11 @@ class WarmStartJob:
     def job(self) -> RefitJob:
         record, floor = self._record(), np.full(len(self.config.outputs), LEAST_NOISE**2)
         rows, ticket = record.k - record.memory, ticket_of(self.config)
-        scale = float(np.clip(rows / 100, 5, 20))
-        return RefitJob(
+        return LogRefit(
             ticket,
             self.config,
             record,
-            scale,
+            first_scale(rows),
             rows,
             floor,
             passive=True,
@@ -67,7 +88,9 @@ class WarmStartJob:
             started=True,
         )
         stride = stride_for((config.settling_time or 0.0) / config.sample_time)
-        record = make_record(sizes_of(config), stride, rows=min(len(rows) + 1, MOST_ROWS))
+        record = make_record(
+            sizes_of(config), stride, LONGEST_DELAY, rows=min(len(rows) + 1, MOST_ROWS)
+        )
         carry_over(samples, record)
         return record
 

@@ -8,9 +8,7 @@ Everything is in the loop's scaled units.
 import numpy as np
 
 from kernloop.config import LoopConfig
-from kernloop.estimation.assembly import assemble
-from kernloop.estimation.estimate import fit_paths
-from kernloop.estimation.recorded import dataset_of
+from kernloop.estimation.recorded import dataset_of, fit_log
 from kernloop.models.kinds import GROW
 from kernloop.models.model import Kind, Model, linear_model, with_network
 from kernloop.models.online import learn_record, make_learner
@@ -21,7 +19,6 @@ SLOW_SETTLING_SAMPLES = 20
 IMAGINED_ROWS = 200  # spread over the ranges, to place a network that has no data yet
 NETWORK_SHARE = 0.2
 MIN_ROWS_PER_TERM = 4
-MAX_DELAY = 200
 PATH_ROWS = 12_000  # the newest, to which the linear part is fitted
 PASSES = 400
 ROWS_PER_PASS = 500
@@ -73,13 +70,12 @@ def warm_model(config: LoopConfig, signals: Matrix) -> Model:
 def _linear_part(config: LoopConfig, signals: Matrix) -> tuple[IndexMatrix, Matrix]:
     """Its terms and its matrix. The terms of a cold start come first, for the network."""
     outputs, (inputs, disturbances) = len(config.outputs), _counts(config)
-    data = dataset_of(signals, outputs, inputs, MAX_DELAY)
     signs = np.zeros((outputs, inputs + disturbances))
-    paths = fit_paths(data, signs, [], search=True, may_own=False, may_grow=True)
-    for output, gains in zip(config.outputs, paths.gain[:, :inputs], strict=True):
+    estimate = fit_log(dataset_of(signals, outputs, inputs), signs, may_own=False)
+    for output, gains in zip(config.outputs, estimate.linear.gain[:, :inputs], strict=True):
         if output.weight > 0 and not gains.any():
             raise ValueError(f"in these samples {output.name} does not answer u")
-    fitted = assemble(paths.paths, data)
+    fitted = estimate.model()
     delays = [min(fitted.lag[fitted.signal == outputs + j], default=0) for j in range(inputs)]
     own = list(zip(fitted.signal.tolist(), fitted.lag.tolist(), strict=True))
     terms = list(dict.fromkeys([*map(tuple, _terms(config, np.array(delays)).tolist()), *own]))
