@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from kernloop_client import StepClient
 from tests.api.browsing import LAPTOP, PHONE, PIXELS, button
 from tests.api.support import AUTO, MODEL, OVEN, Oven, eventually
 
@@ -25,6 +26,16 @@ LIMITS = """(canvas, across) => {
     for (let i = 0; i < data.length; i += 4)
         if (data[i] > 150 && data[i + 1] < 90 && data[i + 3] > 128) heights.add(Math.floor(i / 36));
     return [...heights];
+}"""
+# How many of a chart's pixels have the colour of the measured value.
+MEASURED = """(canvas) => {
+    const key = canvas.closest(".pane").querySelector("i.y");
+    const colour = getComputedStyle(key).borderTopColor.match(/\\d+/g).slice(0, 3);
+    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    let count = 0;
+    for (let i = 0; i < data.length; i += 4)
+        count += data[i + 3] === 255 && colour.every((part, j) => data[i + j] == part);
+    return count;
 }"""
 
 
@@ -114,3 +125,18 @@ def test_an_event_leads_to_its_place_on_the_trend(page, times):
     canvas = page.locator(".trends canvas").first
     expect(canvas).to_be_in_viewport()
     eventually(lambda: canvas.evaluate(PIXELS, "--moment") > 100)
+
+
+def test_the_readings_of_a_slow_sensor_are_drawn(page, daemon, management):
+    def ink(name, has_readings):
+        management.put(name, OVEN | {"outputs": [OVEN["outputs"][0] | {"hold_time": 600}]})
+        with StepClient(daemon.step, name, 30) as client:
+            for k in range(60):
+                client.step([50 if has_readings and k % 10 == 5 else float("nan")])
+                page.wait_for_timeout(5)
+        with page.expect_response("**/trend?*"):
+            page.goto(f"{daemon.http}/#/loops/{name}")
+        page.wait_for_timeout(500)
+        return page.locator(".trends canvas").first.evaluate(MEASURED)
+
+    assert ink("dumb", False) == 0 and ink("analyser", True) >= 6

@@ -11,6 +11,7 @@ from kernloop.control.learning.probe import progress_of
 from kernloop.control.loop_state import LoopState
 from kernloop.control.program import program_status
 from kernloop.control.supervisor.diagnosis import diagnose, lost_signals
+from kernloop.control.supervisor.sensors import AWAITED
 from kernloop.models.model import Kind
 from kernloop_client.codes import MODE_NAMES, STATUS_NAMES, Status
 
@@ -22,6 +23,21 @@ def _totals(errors: Errors) -> views.ErrorTotals:
         "square_sum": values_of(errors.square),
         "recent_rms": values_of(np.sqrt(errors.recent_square)),
     }
+
+
+def _tracking(errors: Errors, config: LoopConfig) -> views.ErrorTotals:
+    """An output of weight 0 does not follow its setpoint, so its distance from it is no error."""
+    totals = _totals(errors)
+    recent = zip(totals["recent_rms"], config.outputs, strict=True)
+    totals["recent_rms"] = [rms if output.weight else None for rms, output in recent]
+    return totals
+
+
+def _readings(state: LoopState) -> views.Values:
+    """Between the readings of a slow sensor, the last one stands."""
+    sensors, y = state.sensors, state.sample.y
+    is_awaited = (sensors.verdict == AWAITED) & (sensors.silent <= sensors.hold)
+    return values_of(np.where(is_awaited & np.isnan(y), state.reading, y))
 
 
 def report(state: LoopState, config: LoopConfig, can_roll_back: bool) -> views.Report:
@@ -38,7 +54,7 @@ def report(state: LoopState, config: LoopConfig, can_roll_back: bool) -> views.R
         "enabled": sample.enabled,
         "lost": lost_signals(state, config),
         "frozen": state.frozen,
-        "y": values_of(sample.y),
+        "y": _readings(state),
         "setpoint": values_of(sample.setpoint),
         "predicted": values_of(sample.predicted),
         "u": values_of(sample.u),
@@ -60,7 +76,7 @@ def report(state: LoopState, config: LoopConfig, can_roll_back: bool) -> views.R
             "auto_samples": totals.auto_samples,
             "missed_samples": totals.missed_samples,
             "bad_readings": totals.bad_readings,
-            "tracking_error": _totals(totals.tracking),
+            "tracking_error": _tracking(totals.tracking, config),
             "model_error": _totals(totals.model),
             "travel": values_of(totals.travel),
             "saturated_samples": values_of(totals.saturated_samples),

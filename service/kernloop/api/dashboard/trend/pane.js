@@ -38,7 +38,7 @@ export function pane(life, { role, index, signal, height, full, onCursor, onZoom
     stroke: colour(key),
     dash,
     width,
-    points: { show: false },
+    points: { show: false, filter: key === "y" ? lonePoints : null, size: 4, fill: colour(key) },
     paths: held && uPlot.paths.stepped({ align: Number(held) }),
   }));
   const edge = { ...series[0], stroke: "transparent" }; // of the band about the setpoint
@@ -100,6 +100,13 @@ export function pane(life, { role, index, signal, height, full, onCursor, onZoom
     rescale: () => plot.setData(plot.data),
     draw,
   };
+}
+
+/** A slow sensor's readings have no neighbours, so no line would show them. */
+function lonePoints({ data }, series) {
+  const values = data[series];
+  const isMissing = (i) => (values[i] ?? null) === null;
+  return [...values.keys()].filter((i) => !isMissing(i) && isMissing(i - 1) && isMissing(i + 1));
 }
 
 function bandEdges(time, setpoint, limits) {
