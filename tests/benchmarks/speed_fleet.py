@@ -16,6 +16,7 @@ from tests.engine.rig import Lag, memory, settings
 
 PERIOD = 0.1
 LONGEST_START = 2000  # samples. They are not paced, since every loop starts to learn at once.
+CHANGE_OF_PACE = 10  # samples: until then the daemon takes it for a simulator, and lets it wait
 
 
 def fleet(daemon, count, seconds):
@@ -27,6 +28,9 @@ def fleet(daemon, count, seconds):
             plants.apply(result.u)
             if "commissioning" not in result.status:
                 break
+        for _ in range(CHANGE_OF_PACE):
+            time.sleep(PERIOD)
+            plants.apply(client.step(plants.measure(), plants.setpoint()).u)
         first = plants.k
         for k in pacer:
             y, r, began = plants.measure(), plants.setpoint(), time.perf_counter()
