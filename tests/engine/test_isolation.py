@@ -12,9 +12,9 @@ import pytest
 
 from kernloop import Loop
 from kernloop.cli.launch import Daemon
-from kernloop.engine.serving.answer import PAUSED, serve, stand_in
-from kernloop.engine.serving.desk import make_desk, seat
+from kernloop.engine.serving.answer import PAUSED, answer_paused, serve
 from kernloop.engine.serving.served import Served
+from kernloop.engine.serving.workspace import add_slot, make_workspace
 from kernloop.engine.storage import records
 from kernloop.engine.storage.appending import appender_of
 from kernloop.engine.storage.journal import Journal
@@ -28,7 +28,7 @@ from tests.engine.rig import Lag, bare_socket, drive, eventually, paper_settings
 LANES = """
 import pickle, time
 from typing import NamedTuple
-from kernloop.engine.learning.learner import Learner
+from kernloop.engine.learning.learner import Learner, Rank
 from kernloop.engine.learning.worker import MAX_MEMORY
 
 class Job(NamedTuple):
@@ -49,6 +49,13 @@ assert pickle.loads(small.result().result) == 0
 assert "MiB of memory" in greedy.result().refusal
 assert pickle.loads(medium.result().result) == 0.6
 assert not endless.done() and learner.trouble() is None
+
+order, ranks = [], [Rank.COMMAND, Rank.ROUTINE, Rank.PLANT_TEST, Rank.COMMAND]
+jobs = [learner.submit(pickle.dumps(Job(0.1)), rank=rank) for rank in ranks]
+for place, job in enumerate(jobs):
+    job.add_done_callback(lambda _, place=place: order.append(place))
+jobs[1].result()
+assert order[:3] == [0, 3, 2], order
 """
 
 
@@ -151,15 +158,18 @@ def test_health_fails_while_the_engine_or_the_learner_hangs(tmp_path):
 
 def test_a_paused_loop_holds_its_move_then_goes_safe_and_is_told_of_the_gap():
     words = np.zeros(64, np.int64)
-    desk, served = make_desk(appender_of(Ring(words, words))), Served("a", Loop(paper_settings()))
-    seat(desk, served.slot)
+    work, served = (
+        make_workspace(appender_of(Ring(words, words))),
+        Served("a", Loop(paper_settings())),
+    )
+    add_slot(work, served.slot)
     frame = wire.Requests("a", 1, 0).step(1, wire.NEXT, [0.0], [0.5], None, None)
-    desk.request.view(np.uint8)[: len(frame)] = list(frame)
+    work.request.view(np.uint8)[: len(frame)] = list(frame)
 
     def answer(now):
-        if serve(desk, len(frame), now) == -PAUSED:
-            stand_in(desk, now)
-        u, _, status = wire.read_move(desk.reply.tobytes())
+        if serve(work, len(frame), now) == -PAUSED:
+            answer_paused(work, now)
+        u, _, status = wire.read_move(work.reply.tobytes())
         return u[0], status
 
     last, _ = answer(0.0)
@@ -168,4 +178,4 @@ def test_a_paused_loop_holds_its_move_then_goes_safe_and_is_told_of_the_gap():
     assert replies == 3 * [(last, "daemon_silent")] + [(-0.5, "daemon_lost")]
     served.slot.paused = False
     assert not answer(4.6)[1].startswith("daemon")
-    assert served.slot.missed == 4
+    assert served.loop.report()["indices"]["missed_samples"] == 4

@@ -88,7 +88,7 @@ def test_json_carries_previews_disturbances_applied_inputs_nulls_and_gaps(engine
         u, mode, status = twin.step(**sample)
         expected = {"k": k, "u": u.tolist(), "mode": mode, "status": status}
         assert ask(req, loop=name, **sample) == expected
-    assert engine.report(name)["missed_samples"] == 3
+    assert engine.report(name)["indices"]["missed_samples"] == 3
 
 
 @pytest.mark.parametrize("envelope", [[], [b""], [b"request 1", b""]])
@@ -234,7 +234,7 @@ def test_two_plants_cannot_drive_one_loop_until_the_first_closes(engine, loop):
             with pytest.raises(StepError, match="another plant"):
                 second.step([0.0], [0.5])
         assert second.step([0.0], [0.5]).status == "ok"
-    assert engine.report(loop)["missed_samples"] >= 1  # so nothing is learned across the change
+    assert engine.report(loop)["indices"]["missed_samples"] >= 1  # so the change is not learned
 
 
 @pytest.mark.parametrize("ids", [({"id": 1}, {"id": 2}), ({}, {})], ids=["ids", "no ids"])

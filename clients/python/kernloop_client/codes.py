@@ -28,7 +28,7 @@ class Status(IntEnum):
     BAD_APPLIED = 11  # an impossible `applied` is ignored
     NOT_FOLLOWING = 12  # an actuator does not follow its commands
     CHECKING = 13  # a guard is unsure, and is finding out
-    # Alarms. Each holds the safe input until it is acknowledged.
+    # Alarms. Each stands until it is acknowledged.
     FROZEN_SENSOR = 16
     DEAD_ACTUATOR = 17
     REVERSED_GAIN = 18
@@ -44,6 +44,7 @@ class Status(IntEnum):
     STORAGE_FAILED = 35  # control goes on, but a restart would lose what is learned
 
 
+ALARM_CODES = range(Status.FROZEN_SENSOR, Status.DAEMON_SILENT)
 MODE_NAMES = {mode.value: mode.name.lower() for mode in Mode}
 STATUS_NAMES = {status.value: status.name.lower() for status in Status}
 

@@ -53,6 +53,8 @@ def _entry(table: Table, folder: Path) -> Entry:
     program = None if table.program is None else Program(segments=table.program)
     for number, segment in enumerate(table.program or [], 1):
         check_setpoint(f"program segment {number}: to", segment.to, config)
+        if segment.within is not None and len(segment.within) != len(segment.to):
+            raise ValueError(f"program segment {number}: within needs one value for each output")
     if table.model_file is None:
         return Entry(config, None, program)
     model = ModelFile.parse((folder / table.model_file).read_bytes())
@@ -87,10 +89,12 @@ def apply_loop_file(entries: dict[str, Entry], engine: Engine, data: Path) -> No
             continue
         if not new_config:
             config = engine.config(name)
-        try:
-            engine.put(name, config, *(model.for_loop(config) if model and new_model else ()))
+        try:  # forced, or a plant that was quick to reconnect would keep the daemon from starting
+            loaded, sample_time = model.for_loop(config) if model and new_model else (None, None)
+            engine.put(name, config, loaded, sample_time, force=True)
             if new_program:
-                engine.command(name, "set_program", program and program.model_dump()["segments"])
+                segments = program and program.model_dump()["segments"]
+                engine.command(name, "set_program", segments, force=True)
         except ValueError as error:
             raise ValueError(f"loop {name}: {explain(error)}") from None
         log.info("loop file applied", loop=name)

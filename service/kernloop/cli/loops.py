@@ -147,7 +147,7 @@ def change(client: "ManagementClient", arguments: argparse.Namespace) -> None:
     """The setpoint goes before the mode, and an alarm is cleared only once both are in place."""
     name = arguments.name
     config = arguments.config and read_document(arguments.config)
-    patch = None if arguments.patch is None else _patch(arguments.patch)
+    patch: Any = None if arguments.patch is None else _patch(arguments.patch)
     model = arguments.model and read_document(arguments.model)
     setpoint = arguments.setpoint and _values("setpoint", arguments.setpoint)
     manual = arguments.manual and _values("manual", arguments.manual)

@@ -47,9 +47,9 @@ def take_calls(channel: Connection, server: "Server") -> None:
             answers.put((number, None, RuntimeError(traceback.format_exc())))
         else:
             if awaited is None:
-                server.chores.soon(advance, number, call)
+                server.tasks.soon(advance, number, call)
             else:
-                awaited.add_done_callback(lambda _: server.chores.soon(advance, number, call))
+                awaited.add_done_callback(lambda _: server.tasks.soon(advance, number, call))
 
     def give_answers() -> None:
         with contextlib.suppress(ConnectionError):
@@ -60,7 +60,7 @@ def take_calls(channel: Connection, server: "Server") -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             number, method, arguments = channel.recv()
-            server.chores.soon(advance, number, work(method, arguments))
+            server.tasks.soon(advance, number, work(method, arguments))
 
 
 def main() -> None:

@@ -133,16 +133,20 @@ class Engine:
         config: "LoopConfig",
         model: "Model | None" = None,
         model_sample_time: float | None = None,
+        force: bool = False,
     ) -> bool:
-        """Create the loop or change it, whole or not at all. True if it is new."""
-        return bool(self._change("put", name, config.model_dump(), model, model_sample_time))
+        """Create the loop or change it, whole or not at all. True if it is new.
+
+        `force` makes a change even if it does not fit the plant that is connected.
+        """
+        return bool(self._change("put", name, config.model_dump(), model, model_sample_time, force))
 
     def delete(self, name: str) -> None:
         self._change("delete", name)
 
-    def command(self, name: str, command: str, *arguments: Any) -> None:
+    def command(self, name: str, command: str, *arguments: Any, force: bool = False) -> None:
         """Call one of Loop's commands between two samples, and journal it."""
-        self._change("command", name, command, list(arguments))
+        self._change("command", name, command, list(arguments), force)
 
     def warm_start(
         self, name: str, u: "ArrayLike", y: "ArrayLike", d: "ArrayLike | None" = None

@@ -15,10 +15,16 @@ from kernloop.control.loop_state import LoopState, make_loop_state
 from kernloop.control.step import advance
 from kernloop.control.supervisor.commands import set_setpoint
 from kernloop.engine.children import Child, join_parent
-from kernloop.engine.serving.answer import frame_words, serve, stand_in
-from kernloop.engine.serving.desk import account, find_broken, make_desk, needs_checkpoint, seat
+from kernloop.engine.serving.answer import answer_paused, frame_words, serve
 from kernloop.engine.serving.port import answer_requests, make_port
 from kernloop.engine.serving.slot import make_slot, rerun
+from kernloop.engine.serving.workspace import (
+    account,
+    add_slot,
+    find_broken,
+    make_workspace,
+    needs_checkpoint,
+)
 from kernloop.engine.storage import records
 from kernloop.engine.storage.appending import append, appender_of
 from kernloop.engine.storage.ring import Ring
@@ -99,17 +105,21 @@ def _rehearse_steps() -> None:
 def _rehearse_serving() -> None:
     words = np.zeros(64, np.int64)
     ring = appender_of(Ring(words.copy(), words))
-    desk, slot, record = make_desk(ring), make_slot("any"), records.record(records.COMMAND, None)
-    seat(desk, slot)
-    needs_checkpoint(desk, slot)
-    find_broken(desk, words.copy())
+    work, slot, record = (
+        make_workspace(ring),
+        make_slot("any"),
+        records.record(records.COMMAND, None),
+    )
+    add_slot(work, slot)
+    needs_checkpoint(work, slot)
+    find_broken(work, words.copy())
     frame_words(words, 0)
     append(ring, slot.name, 0, 0, record)
     records.Segment(bytearray(record.data))
-    entry_point(answer_requests, make_port(0, desk), desk, False)
-    entry_point(serve, desk, 0, 0.0)
-    entry_point(stand_in, desk, 0.0)
-    entry_point(account, desk, 0.0)
+    entry_point(answer_requests, make_port(0, work), work, False)
+    entry_point(serve, work, 0, 0.0)
+    entry_point(answer_paused, work, 0.0)
+    entry_point(account, work, 0.0)
     entry_point(rerun, slot, words, ring.floats, words, np.zeros((0, 0)), False)
 
 

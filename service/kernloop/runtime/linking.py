@@ -37,6 +37,8 @@ class _Untouched(JITCodeLibrary):
 class _Tree(JITCodeLibrary):
     """A kernel with all that it calls, each linked in once."""
 
+    _linking_libraries: list[Any]
+
     def finalize(self) -> None:
         callees, waiting = {}, [self]
         while waiting:

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from kernloop_client import StepClient, StepError
 from kernloop_client.bridges.device import Bad, Device, RefusedError
 from kernloop_client.bridges.mapping import Map, Point
-from kernloop_client.codes import Status
-from kernloop_client.wire import Cause
+from kernloop_client.codes import ALARM_CODES
+from kernloop_client.wire import STATUSES, Cause
 
 HEARTBEAT_WRAPS_AT = 2**15  # fits a 16-bit integer, signed or not
 PATIENCE = 3.0  # seconds for a link to come up, at the start and the end: more delays both
 RETRY_PAUSE = 0.1
-ALARMS = {s.name.lower() for s in Status if Status.FROZEN_SENSOR <= s < Status.DAEMON_SILENT}
+ALARMS = {STATUSES[code] for code in ALARM_CODES}
 
 log = logging.getLogger(__name__)
 

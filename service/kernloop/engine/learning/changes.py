@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from kernloop.engine.errors import UnknownLoopError
-from kernloop.engine.learning.learner import Learner
+from kernloop.engine.learning.learner import Learner, Rank
 from kernloop.engine.learning.worker import Outcome
 from kernloop.engine.serving.served import Served, changed
 from kernloop.engine.storage.recorder import Recorder
@@ -92,7 +92,7 @@ class Changes:
     def ask(self, job: Creation | Trial | WarmStart) -> Waiting[Any]:
         if trouble := self._learner.trouble():
             raise OSError(trouble)
-        running = self._learner.submit(pickle.dumps(job), urgent=True)
+        running = self._learner.submit(pickle.dumps(job), rank=Rank.COMMAND)
         yield running
         return _result(running.result())
 

@@ -13,6 +13,7 @@ import socket
 import threading
 import time
 from concurrent.futures import Future
+from enum import IntEnum
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
@@ -31,8 +32,17 @@ IDLE = 10.0  # seconds for which a worker waits for another job
 BYTES_PER_SECOND = 10_000
 
 
+class Rank(IntEnum):
+    """The lowest goes first."""
+
+    COMMAND = 0  # an operator is waiting
+    PLANT_TEST = 1  # it upsets the plant until it has a model, and fails at its deadline
+    ROUTINE = 2
+
+
 class Job(NamedTuple):
-    turn: float  # the lowest goes first
+    rank: Rank
+    turn: float  # within a rank, the lowest goes first
     number: int
     packed: bytes  # pickled and compressed, since thousands may be waiting
     future: Future[Outcome]
@@ -56,15 +66,16 @@ class Learner:
             self._lanes.insert(0, Lane(self, limit, self._lanes[0] if self._lanes else None))
         self._reserved = Lane(self, LIMITS[-1], None)
 
-    def submit(self, pickled: bytes, seconds: float = 0.0, urgent: bool = False) -> Future[Outcome]:
+    def submit(
+        self, pickled: bytes, seconds: float = 0.0, rank: Rank = Rank.ROUTINE
+    ) -> Future[Outcome]:
         """Call `run` on a pickled job, which is expected to take about `seconds` of CPU."""
         lane = next((lane for lane in self._lanes if seconds < lane.limit), self._lanes[-1])
-        turn = -math.inf if urgent else time.monotonic() + len(pickled) / BYTES_PER_SECOND
-        return lane.take(self._job(turn, pickled))
+        return lane.take(self._job(rank, pickled))
 
     def submit_reserved(self, pickled: bytes) -> Future[Outcome]:
         """For a job that a plant is waiting for: it has a lane to itself."""
-        return self._reserved.take(self._job(0.0, pickled))
+        return self._reserved.take(self._job(Rank.COMMAND, pickled))
 
     def trouble(self) -> str | None:
         """Why jobs are not being done, if they are not. Call it at least once a second."""
@@ -82,10 +93,11 @@ class Learner:
             socket.send_fds(self._socket, [b"."], [theirs.fileno()])
         return ours
 
-    def _job(self, turn: float, pickled: bytes) -> Job:
+    def _job(self, rank: Rank, pickled: bytes) -> Job:
+        turn = time.monotonic() + len(pickled) / BYTES_PER_SECOND if rank != Rank.COMMAND else 0.0
         # A copy, because the library's result keeps the memory of its worst case.
         packed = bytes(memoryview(zstandard.compress(pickled, level=1)))
-        return Job(turn, next(self._numbers), packed, Future())
+        return Job(rank, turn, next(self._numbers), packed, Future())
 
     def _listen(self) -> None:
         """Note the learner's heartbeats, and replace it if it has died."""

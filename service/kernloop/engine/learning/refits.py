@@ -6,16 +6,16 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
-from kernloop.engine.learning.learner import Learner
+from kernloop.engine.learning.learner import Learner, Rank
 from kernloop.engine.learning.worker import Outcome
-from kernloop.engine.serving.chores import Chores
 from kernloop.engine.serving.served import Served
+from kernloop.engine.serving.tasks import Tasks
 from kernloop.engine.storage.recorder import Recorder
 
 
 class Refits:
-    def __init__(self, chores: Chores, recorder: Recorder, learner: Learner) -> None:
-        self._chores, self._recorder, self._learner = chores, recorder, learner
+    def __init__(self, tasks: Tasks, recorder: Recorder, learner: Learner) -> None:
+        self._tasks, self._recorder, self._learner = tasks, recorder, learner
         self.on_change: Callable[[], None] = lambda: None  # a waiting plant may be able to go on
 
     def start(self, served: Served) -> None:
@@ -26,13 +26,14 @@ class Refits:
             # Here and not in the learner's thread, which would take turns with the steps.
             pickled = job and pickle.dumps(job)
         except Exception:
-            self._chores.log("refit failed", served.name, traceback=traceback.format_exc())
+            self._tasks.log("refit failed", served.name, traceback=traceback.format_exc())
             self.cancel(served)  # with no job, it lands as a failure
             return
         if pickled:
             self.cancel(served)
-            served.running = self._learner.submit(pickled, served.refit_time)
-            served.running.add_done_callback(partial(self._chores.in_a_lull, self._finish, served))
+            rank = Rank.PLANT_TEST if served.loop.state.probe.running else Rank.ROUTINE
+            served.running = self._learner.submit(pickled, served.refit_time, rank)
+            served.running.add_done_callback(partial(self._tasks.when_idle, self._finish, served))
 
     def cancel(self, served: Served) -> None:
         running, served.running, served.refit = served.running, None, None
@@ -52,7 +53,7 @@ class Refits:
         try:
             self._recorder.run(served, "land", [served.refit])
         except Exception:
-            self._chores.log("refit failed", served.name, traceback=traceback.format_exc())
+            self._tasks.log("refit failed", served.name, traceback=traceback.format_exc())
             self._recorder.run(served, "land", [None])
         after = served.loop.report()["model"]
         if after["refits"] > before["refits"]:
@@ -71,7 +72,7 @@ class Refits:
         self.cancel(served)
         result, served.refit_time, _, trace = running.result()
         if result is None:
-            self._chores.log("refit failed", served.name, traceback=trace)
+            self._tasks.log("refit failed", served.name, traceback=trace)
         else:
             served.refit = pickle.loads(result)
         self.on_change()

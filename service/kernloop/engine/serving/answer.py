@@ -4,7 +4,6 @@ Whatever needs words or waiting (a refusal, a refit) stops the kernel and goes b
 """
 
 from kernloop.config import MAX_PREVIEW
-from kernloop.engine.serving.desk import Desk, expect, find_slot
 from kernloop.engine.serving.slot import (
     MAX_LEAD,
     NEVER,
@@ -16,6 +15,7 @@ from kernloop.engine.serving.slot import (
     step,
     take,
 )
+from kernloop.engine.serving.workspace import Workspace, expect, find_slot
 from kernloop.engine.storage.records import byte_of
 from kernloop.runtime.compiled import kernel
 from kernloop.runtime.state import Indices, Vector
@@ -36,7 +36,7 @@ from kernloop_client.wire import (
     Cause,
 )
 
-RESUME = -1  # in place of a size: go on from desk.cursor
+RESUME = -1  # in place of a size: go on from work.cursor
 # Beside each Cause, the outcomes of one frame.
 DONE, PAUSED, REFIT_DUE = 0, 100, 101
 _CLIENT, _K, _NAME = 2, 3, 4  # words of a request
@@ -45,20 +45,20 @@ _BURST = 0.25  # seconds of samples that a real plant may send at once to catch 
 
 
 @kernel
-def serve(desk: Desk, size: int, now: float) -> int:
-    """Answer the `size` bytes in desk.request. Returns the reply's size, or minus an outcome."""
+def serve(work: Workspace, size: int, now: float) -> int:
+    """Answer the `size` bytes in work.request. Returns the reply's size, or minus an outcome."""
     if size != RESUME:
-        desk.cursor = desk.written = desk.count = 0
-        desk.size, desk.started = size // 8, now
-        outcome = _check_framing(desk, size)
+        work.cursor = work.written = work.count = 0
+        work.size, work.started = size // 8, now
+        outcome = _check_framing(work, size)
         if outcome != DONE:
             return -outcome
-    while desk.cursor < desk.size:
-        outcome = _answer(desk, now)
+    while work.cursor < work.size:
+        outcome = _answer(work, now)
         if outcome != DONE:
             return -outcome
-        desk.cursor += frame_words(desk.request, desk.cursor)
-    return 8 * desk.written
+        work.cursor += frame_words(work.request, work.cursor)
+    return 8 * work.written
 
 
 @kernel
@@ -69,12 +69,12 @@ def frame_words(request: Indices, at: int) -> int:
 
 
 @kernel
-def _check_framing(desk: Desk, size: int) -> int:
+def _check_framing(work: Workspace, size: int) -> int:
     """Before any frame runs, so that a torn batch changes nothing."""
-    request, at, frames = desk.request, 0, 0
+    request, at, frames = work.request, 0, 0
     if size > MAX_MESSAGE:
         return Cause.TOO_LARGE.value
-    while at + _NAME <= desk.size and byte_of(request[at], 0) == MAGIC:
+    while at + _NAME <= work.size and byte_of(request[at], 0) == MAGIC:
         first = request[at]
         if not 1 <= byte_of(first, 1) <= VERSION:
             return Cause.WRONG_VERSION.value
@@ -89,26 +89,26 @@ def _check_framing(desk: Desk, size: int) -> int:
 
 
 @kernel
-def _answer(desk: Desk, now: float) -> int:
-    request, at = desk.request, desk.cursor
+def _answer(work: Workspace, now: float) -> int:
+    request, at = work.request, work.cursor
     first, client, k = request[at], request[at + _CLIENT], request[at + _K]
     values = at + _NAME + (byte_of(first, 3) + 7) // 8
-    desk.slot = find_slot(desk, request[at + _NAME : values])
-    if desk.slot == 0:
+    work.slot = find_slot(work, request[at + _NAME : values])
+    if work.slot == 0:
         return Cause.UNKNOWN_LOOP.value
-    slot = slot_at(desk.slot)
+    slot = slot_at(work.slot)
     slot.changes += 1
     if byte_of(first, 2) == RELEASE:
         if client == slot.client:
             slot.seen = NEVER
-        _write_header(desk, RELEASED, 0, 0, 0, slot.k)
+        _write_header(work, RELEASED, 0, 0, 0, slot.k)
         return DONE
     k = slot.k + 1 if k == NEXT else k
     if slot.loop == 0:
         if client != slot.client or slot.seen == NEVER:
             return Cause.UNKNOWN_LOOP.value
         slot.k = k
-        _write_move(desk, slot, slot.safe, Status.LOOP_DELETED.value, k)
+        _write_move(work, slot, slot.safe, Status.LOOP_DELETED.value, k)
         return DONE
 
     leased = now - slot.seen <= slot.lease_time
@@ -124,7 +124,7 @@ def _answer(desk: Desk, now: float) -> int:
         if slot.paused:
             return PAUSED
         is_numbered = request[at + _K] != NEXT
-        skipped = _skipped(slot, k, is_numbered, restarted, now + desk.unix_offset)
+        skipped = _skipped(slot, k, is_numbered, restarted, now + work.unix_offset)
         skipped = max(skipped, slot.passed_over)
         if restarted and skipped:
             slot.lead = 0
@@ -133,29 +133,29 @@ def _answer(desk: Desk, now: float) -> int:
             return REFIT_DUE
         interval = (now - slot.seen) / (1 + skipped)
         _note_pace(slot, interval)
-        expect(desk, now, interval)
-        _run(desk, slot, values, k, skipped, now)
+        expect(work, now, interval)
+        _run(work, slot, values, k, skipped, now)
     slot.seen = now
     status = slot.status
-    if status == Status.OK and (desk.storage_failed or slot.broken):
+    if status == Status.OK and (work.storage_failed or slot.broken):
         status = Status.STORAGE_FAILED.value
-    _write_move(desk, slot, slot.u, status, slot.k)
+    _write_move(work, slot, slot.u, status, slot.k)
     return DONE
 
 
 @kernel
-def stand_in(desk: Desk, now: float) -> None:
+def answer_paused(work: Workspace, now: float) -> None:
     """Answer the frame of a paused loop as its client would in a silence: hold, then go safe."""
-    slot, k = slot_at(desk.slot), desk.request[desk.cursor + _K]
+    slot, k = slot_at(work.slot), work.request[work.cursor + _K]
     if k == NEXT:
         k, slot.passed_over = slot.k + 1, slot.passed_over + 1
-    if now + desk.unix_offset - slot.time > slot.sample_time / 2 + slot.hold_time:
-        _write_move(desk, slot, slot.safe, Status.DAEMON_LOST.value, k)
+    if now + work.unix_offset - slot.time > slot.sample_time / 2 + slot.hold_time:
+        _write_move(work, slot, slot.safe, Status.DAEMON_LOST.value, k)
     else:
-        _write_move(desk, slot, slot.u, Status.DAEMON_SILENT.value, k)
-    if desk.request[desk.cursor + _CLIENT] == slot.client:
+        _write_move(work, slot, slot.u, Status.DAEMON_SILENT.value, k)
+    if work.request[work.cursor + _CLIENT] == slot.client:
         slot.seen = now
-    desk.cursor += frame_words(desk.request, desk.cursor)
+    work.cursor += frame_words(work.request, work.cursor)
 
 
 @kernel
@@ -197,8 +197,8 @@ def _note_pace(slot: Slot, interval: float) -> None:
 
 
 @kernel
-def _run(desk: Desk, slot: Slot, values: int, k: int, skipped: int, now: float) -> None:
-    request, floats, at = desk.request, desk.request_floats, desk.cursor
+def _run(work: Workspace, slot: Slot, values: int, k: int, skipped: int, now: float) -> None:
+    request, floats, at = work.request, work.request_floats, work.cursor
     sample = loop_at(slot.loop).sample
     sample.rows, sample.skipped = request[at + 1] & 0xFFFF, skipped
     sample.has_applied = byte_of(request[at], 6) > 0
@@ -210,31 +210,31 @@ def _run(desk: Desk, slot: Slot, values: int, k: int, skipped: int, now: float) 
     if sample.has_applied:
         take(floats, position, sample.applied)
     before, slot.passed_over = slot.status, 0
-    slot.was_away = slot.k >= 0 and now + desk.unix_offset - slot.time > slot.lease_time
-    step(slot, k, request[at + _CLIENT], now + desk.unix_offset)
-    journal_step(slot, desk.ring, floats, values)
+    slot.was_away = slot.k >= 0 and now + work.unix_offset - slot.time > slot.lease_time
+    step(slot, k, request[at + _CLIENT], now + work.unix_offset)
+    journal_step(slot, work.ring, floats, values)
     is_alarm = (
         slot.status >= Status.FROZEN_SENSOR.value or slot.status == Status.READINGS_LOST.value
     )
     if is_alarm and slot.status != before:
         slot.alarm = slot.status
-    desk.stepped[desk.count] = desk.slot
-    desk.count += 1
+    work.stepped[work.count] = work.slot
+    work.count += 1
 
 
 @kernel
-def _write_header(desk: Desk, kind: int, mode: int, status: int, inputs: int, k: int) -> None:
-    reply, at = desk.reply, desk.written
-    version = byte_of(desk.request[desk.cursor], 1)
-    status = desk.old_statuses[status] if version == 1 else status
+def _write_header(work: Workspace, kind: int, mode: int, status: int, inputs: int, k: int) -> None:
+    reply, at = work.reply, work.written
+    version = byte_of(work.request[work.cursor], 1)
+    status = work.old_statuses[status] if version == 1 else status
     reply[at] = MAGIC | version << 8 | kind << 16 | mode << 24 | status << 32 | inputs << 40
-    reply[at + 1], reply[at + 2] = desk.request[desk.cursor + 1] >> 32 << 32, k  # the tag, and k
-    desk.written += 3
+    reply[at + 1], reply[at + 2] = work.request[work.cursor + 1] >> 32 << 32, k  # the tag, and k
+    work.written += 3
 
 
 @kernel
-def _write_move(desk: Desk, slot: Slot, u: Vector, status: int, k: int) -> None:
-    _write_header(desk, MOVE, slot.mode, status, u.size, k)
-    floats, at = desk.reply_floats, desk.written
+def _write_move(work: Workspace, slot: Slot, u: Vector, status: int, k: int) -> None:
+    _write_header(work, MOVE, slot.mode, status, u.size, k)
+    floats, at = work.reply_floats, work.written
     floats[at], floats[at + 1] = slot.sample_time, slot.hold_time
-    desk.written = give(slot.safe, floats, give(u, floats, at + 2))
+    work.written = give(slot.safe, floats, give(u, floats, at + 2))

@@ -15,10 +15,16 @@ from kernloop.engine.errors import UnknownLoopError
 from kernloop.engine.learning.changes import Changes, Creation, Waiting, WarmStart
 from kernloop.engine.learning.learner import Learner
 from kernloop.engine.learning.refits import Refits
-from kernloop.engine.serving.chores import Chores
-from kernloop.engine.serving.desk import find_broken, make_desk, needs_checkpoint, seat, unseat
 from kernloop.engine.serving.served import Served
 from kernloop.engine.serving.slot import Slot
+from kernloop.engine.serving.tasks import Tasks
+from kernloop.engine.serving.workspace import (
+    add_slot,
+    find_broken,
+    make_workspace,
+    needs_checkpoint,
+    remove_slot,
+)
 from kernloop.engine.storage.appending import FOR_COMMANDS
 from kernloop.engine.storage.folder import segment_size, share
 from kernloop.engine.storage.recorder import Recorder
@@ -36,23 +42,23 @@ _NO_ROOM = "the journal is full because the disk is full or stalled"
 
 
 class Loops:
-    def __init__(self, folder: Path, retention: int, chores: Chores, learner: Learner) -> None:
-        self._retention, self._chores, self._learner = retention, chores, learner
+    def __init__(self, folder: Path, retention: int, tasks: Tasks, learner: Learner) -> None:
+        self._retention, self._tasks, self._learner = retention, tasks, learner
         self._named: dict[str, Served] = {}
         self._deleted: dict[str, Slot] = {}  # kept so that their plants get the safe inputs
         self.at: dict[int, Served] = {}  # by their slots' addresses
         self._recorder = Recorder(folder)
-        self.desk = make_desk(self._recorder.ring)
-        for served in self._recorder.recover(chores.log):
+        self.work = make_workspace(self._recorder.ring)
+        for served in self._recorder.recover(tasks.log):
             self._add(served)
-        self.refits = Refits(chores, self._recorder, learner)
-        self._changes = Changes(self._recorder, learner, lambda: chores.soon(self.refits.on_change))
+        self.refits = Refits(tasks, self._recorder, learner)
+        self._changes = Changes(self._recorder, learner, lambda: tasks.soon(self.refits.on_change))
 
     def names(self) -> list[str]:
         return sorted(self._named)
 
     def put(
-        self, name: str, config: dict[str, Any], model: Any, sample_time: float | None
+        self, name: str, config: dict[str, Any], model: Any, sample_time: float | None, force: bool
     ) -> Waiting[bool]:
         loop = None
         if check_name(name) not in self._named and model is not None:
@@ -61,7 +67,7 @@ class Loops:
             )
         if (served := self._named.get(name)) is not None:
             before, after = served.loop.config, LoopConfig(**config)
-            if served.is_driven and not same_signals(before, after):
+            if served.is_driven and not (force or same_signals(before, after)):
                 raise ValueError(
                     f"a plant is driving loop {name!r}, and its steps would no longer fit: "
                     "disconnect it before you add, remove or reorder signals"
@@ -78,7 +84,7 @@ class Loops:
             raise OSError(f"cannot create loop {name!r}: {_NO_ROOM}")
         self._recorder.checkpoint(served)  # a second copy, to fall back on
         if (old := self._deleted.pop(name, None)) is not None:
-            unseat(self.desk, old)
+            remove_slot(self.work, old)
         self._add(served)
         return True
 
@@ -89,15 +95,15 @@ class Loops:
         del self._named[name], self.at[served.slot.address]
         served.slot.loop, self._deleted[name] = 0, served.slot
         if len(self._deleted) > MAX_LOOPS:
-            unseat(self.desk, self._deleted.pop(next(iter(self._deleted))))
+            remove_slot(self.work, self._deleted.pop(next(iter(self._deleted))))
         self._share_out()
         self.refits.cancel(served)
         self.refits.on_change()
 
-    def command(self, name: str, command: str, arguments: list[Any]) -> Waiting[None]:
+    def command(self, name: str, command: str, arguments: list[Any], force: bool) -> Waiting[None]:
         served = self._get(name)
         sets_setpoint = command in ("set_setpoint", "set_program") and arguments[0] is not None
-        if sets_setpoint and served.slot.carries_r and served.is_driven:
+        if sets_setpoint and served.slot.carries_r and served.is_driven and not force:
             raise ValueError(f"the steps of loop {name!r} carry r, which sets its setpoint")
         yield from self._changes.make(served, command, arguments)
         self._changed(served)
@@ -137,7 +143,6 @@ class Loops:
                 "last_step": slot.time or None,
                 "lease_end": slot.seen + slot.lease_time,
                 "setpoint_from_steps": slot.carries_r,
-                "missed_samples": slot.missed,
                 "refused_steps": slot.refused,
                 "last_refusal": served.last_refusal,
                 "recovery": served.recovery,
@@ -153,7 +158,7 @@ class Loops:
             try:
                 reports.append(self.report(name))
             except Exception:
-                self._chores.log("report failed", name, traceback=traceback.format_exc())
+                self._tasks.log("report failed", name, traceback=traceback.format_exc())
             yield None
         return reports
 
@@ -163,22 +168,22 @@ class Loops:
         # outlives a tick must therefore be in no reference cycle.
         gc.collect()
         gc.freeze()
-        self.desk.storage_failed = storage_failed
-        self.desk.unix_offset = time.time() - time.monotonic()
-        found = np.empty_like(self.desk.slots)
-        broken = found[: find_broken(self.desk, found)].tolist()
+        self.work.storage_failed = storage_failed
+        self.work.unix_offset = time.time() - time.monotonic()
+        found = np.empty_like(self.work.slots)
+        broken = found[: find_broken(self.work, found)].tolist()
         for address in [] if storage_failed else broken:
             self.queue(address)
-        events = self._chores.events
+        events = self._tasks.events
         return [events.popleft() for _ in range(len(events))], bool(broken), self._learner.trouble()
 
     def queue(self, address: int) -> None:
         """Have the loop in this slot seen to."""
         if not (served := self.at[address]).slot.queued:
             served.slot.queued = True
-            self._chores.heavy.append((self._tend, (served,)))
+            self._tasks.heavy.append((self._follow_up, (served,)))
 
-    def _tend(self, served: Served) -> None:
+    def _follow_up(self, served: Served) -> None:
         slot = served.slot
         slot.queued = False
         if slot.loop == 0:
@@ -186,13 +191,13 @@ class Loops:
         if slot.alarm:
             status, report = STATUS_NAMES[slot.alarm], served.loop.report()
             reason = report["reason"] if status in (report["status"], report["alarm"]) else None
-            self._chores.log("alarm", served.name, status=status, k=slot.k, reason=reason)
+            self._tasks.log("alarm", served.name, status=status, k=slot.k, reason=reason)
             if reason:
                 self._recorder.note(served, "reason", status, reason)
             slot.alarm = 0
         if slot.asked:
             self.refits.start(served)
-        elif slot.broken or needs_checkpoint(self.desk, slot):
+        elif slot.broken or needs_checkpoint(self.work, slot):
             self._recorder.checkpoint(served)
 
     def _get(self, name: str) -> Served:
@@ -202,19 +207,19 @@ class Loops:
 
     def _add(self, served: Served) -> None:
         self._named[served.name] = self.at[served.slot.address] = served
-        seat(self.desk, served.slot)
+        add_slot(self.work, served.slot)
         self._share_out()
         served.slot.asked = True  # a restored loop may have a job pending
         self.queue(served.slot.address)
 
     def _changed(self, served: Served) -> None:
         self.refits.start(served)
-        if needs_checkpoint(self.desk, served.slot):
+        if needs_checkpoint(self.work, served.slot):
             self.queue(served.slot.address)
         self.refits.on_change()
 
     def _share_out(self) -> None:
         count = max(len(self._named), 1)
-        self.desk.max_backlog = max(RESTART_BUDGET / count, MIN_BACKLOG)
-        self.desk.spacing = np.interp(count, list(SPACING), list(SPACING.values()))
-        self.desk.max_segment = segment_size(share(self._retention, count)) // 8
+        self.work.max_backlog = max(RESTART_BUDGET / count, MIN_BACKLOG)
+        self.work.spacing = np.interp(count, list(SPACING), list(SPACING.values()))
+        self.work.max_segment = segment_size(share(self._retention, count)) // 8

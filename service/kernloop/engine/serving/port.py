@@ -14,7 +14,7 @@ import zmq
 from numba import types
 
 from kernloop.engine.serving.answer import serve
-from kernloop.engine.serving.desk import Desk, account
+from kernloop.engine.serving.workspace import Workspace, account
 from kernloop.runtime.compiled import kernel
 from kernloop.runtime.state import Indices, State, address_of
 
@@ -47,7 +47,7 @@ class Port(State):
     envelope: Indices  # the peer's id, then each routing part, _PART_WORDS apart
     sizes: Indices  # of those, in bytes
     scratch: Indices  # for what C functions give back
-    envelope_at: int  # the addresses of those arrays, and of the desk's
+    envelope_at: int  # the addresses of those arrays, and of the workspace's
     scratch_at: int
     request_at: int
     reply_at: int
@@ -58,7 +58,7 @@ class Port(State):
     is_back_to_back: bool = False
 
 
-def make_port(socket: int, desk: Desk) -> Port:
+def make_port(socket: int, work: Workspace) -> Port:
     envelope, scratch = np.zeros((MAX_ENVELOPE + 1) * _PART_WORDS, np.int64), np.zeros(2, np.int64)
     return Port(
         socket=socket,
@@ -67,8 +67,8 @@ def make_port(socket: int, desk: Desk) -> Port:
         scratch=scratch,
         envelope_at=address_of(envelope),
         scratch_at=address_of(scratch),
-        request_at=address_of(desk.request),
-        reply_at=address_of(desk.reply),
+        request_at=address_of(work.request),
+        reply_at=address_of(work.reply),
     )
 
 
@@ -78,27 +78,27 @@ def envelope_of(port: Port) -> list[bytes]:
 
 
 @kernel
-def answer_requests(port: Port, desk: Desk, only_one: bool) -> int:
+def answer_requests(port: Port, work: Workspace, only_one: bool) -> int:
     """Until Python is needed. Returns minus the outcome that stopped a request, or else how many
     slots need to be seen to."""
     while True:
         if port.is_back_to_back:
             _stay_awake(port, port.answered + _BACK_TO_BACK)
-        if not _receive(port, desk):
+        if not _receive(port, work):
             return -MANY_PARTS
         asked = _now(port)
         is_same_peer, port.peer = port.envelope[0] == port.peer, port.envelope[0]
         port.is_back_to_back = is_same_peer and asked - port.answered < _BACK_TO_BACK
-        outcome = serve(desk, port.size, asked)
+        outcome = serve(work, port.size, asked)
         if outcome < 0:
             return outcome
         for i in range(port.parts):
             _send(port, port.envelope_at + 8 * _PART_WORDS * i, port.sizes[i], _SEND_MORE)
         _send(port, port.reply_at, outcome, 0)
         port.answered = _now(port)
-        needy = account(desk, port.answered)
-        if needy or only_one:
-            return needy
+        flagged = account(work, port.answered)
+        if flagged or only_one:
+            return flagged
 
 
 @kernel
@@ -110,10 +110,10 @@ def _stay_awake(port: Port, until: float) -> None:
 
 
 @kernel
-def _receive(port: Port, desk: Desk) -> bool:
+def _receive(port: Port, work: Workspace) -> bool:
     """Read a message. True if it is a request alone, or routing that ends in an empty part and
     then a request."""
-    sizes, room = port.sizes, 8 * desk.request.size
+    sizes, room = port.sizes, 8 * work.request.size
     port.envelope[0], port.parts = 0, 1
     sizes[0] = _receive_part(port, port.envelope_at, MAX_ENVELOPE_PART)
     port.size = _receive_part(port, port.request_at, room)
@@ -125,7 +125,7 @@ def _receive(port: Port, desk: Desk) -> bool:
             port.parts = port.parts if is_closed else 1
             return False
         for i in range((port.size + 7) // 8):
-            port.envelope[port.parts * _PART_WORDS + i] = desk.request[i]
+            port.envelope[port.parts * _PART_WORDS + i] = work.request[i]
         sizes[port.parts] = port.size
         port.parts += 1
         port.size = _receive_part(port, port.request_at, room)

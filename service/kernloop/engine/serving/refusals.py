@@ -3,8 +3,8 @@
 import time
 
 from kernloop.config import MAX_PREVIEW
-from kernloop.engine.serving.desk import Desk
 from kernloop.engine.serving.served import Served
+from kernloop.engine.serving.workspace import Workspace
 from kernloop_client import wire
 from kernloop_client.wire import Cause, StepError
 
@@ -27,8 +27,8 @@ def refuse_message(cause: Cause, start: memoryview) -> bytes:
     return wire.refusal(StepError(WHOLE_MESSAGE[cause], cause), tag, version=version)
 
 
-def refuse_frame(cause: Cause, desk: Desk, served: Served | None) -> bytes:
-    frame = desk.request[desk.cursor :].data.cast("B")
+def refuse_frame(cause: Cause, work: Workspace, served: Served | None) -> bytes:
+    frame = work.request[work.cursor :].data.cast("B")
     header = wire.REQUEST.unpack_from(frame)
     _, version, _, length, y, d, applied, columns, rows, _, tag, _, k = header
     if served is None:

@@ -13,7 +13,7 @@ from kernloop.loop import Loop
 from kernloop.runtime.state import Indices, Matrix
 
 SETPOINT_COMMANDS = ("set_setpoint", "set_program", "pause_program", "resume_program")
-_KEPT = ("k", "u", "mode", "status", "time", "carries_r", "client", "lead", "missed")
+_KEPT = ("k", "u", "mode", "status", "time", "carries_r", "client", "lead")
 
 
 def changed(loop: Loop, command: str, arguments: list[Any]) -> Loop:

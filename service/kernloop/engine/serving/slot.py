@@ -58,7 +58,6 @@ class Slot(State):
     broken: bool = True  # a record is missing, so steps are of no use before the next checkpoint
     # Counts.
     changes: int = 0
-    missed: int = 0
     refused: int = 0
     histogram: Indices
     total_time: float = 0.0
@@ -138,7 +137,6 @@ def step(slot: Slot, k: int, client: int, time: float) -> None:
     give(sample.u, slot.u, 0)
     slot.k, slot.client, slot.time = k, client, time
     slot.mode, slot.status, slot.carries_r = sample.mode, sample.status, sample.rows > 0
-    slot.missed += sample.skipped
 
 
 @kernel

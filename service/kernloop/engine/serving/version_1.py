@@ -3,10 +3,9 @@
 import numpy as np
 
 from kernloop.runtime.state import Indices
-from kernloop_client.codes import Status
+from kernloop_client.codes import ALARM_CODES, Status
 
 _KNOWN = {*range(7), *range(16, 23), *range(32, 36)}
-ALARMS = range(Status.FROZEN_SENSOR, Status.DAEMON_SILENT)
 _NEAREST: dict[int, Status] = {
     Status.OUT_OF_RANGE: Status.BAD_READING,
     Status.BAD_APPLIED: Status.BAD_READING,
@@ -22,4 +21,4 @@ def old_statuses() -> Indices:
 
 
 def _stand_in(code: int) -> Status:
-    return _NEAREST.get(code, Status.CONTROLLER_FAILED if code in ALARMS else Status.FALLBACK)
+    return _NEAREST.get(code, Status.CONTROLLER_FAILED if code in ALARM_CODES else Status.FALLBACK)

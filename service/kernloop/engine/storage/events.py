@@ -13,12 +13,11 @@ import numpy as np
 
 from kernloop.config import LoopConfig
 from kernloop.engine.event import Event
-from kernloop.engine.serving.version_1 import ALARMS
 from kernloop.engine.storage import records
 from kernloop.engine.storage.journal import Journal
 from kernloop.engine.storage.records import Segment
 from kernloop.engine.storage.rows import Rows, read_rows
-from kernloop_client.codes import Status
+from kernloop_client.codes import ALARM_CODES, Status
 from kernloop_client.wire import MODES, STATUSES
 
 # A warning that comes back within this many samples is the same event. Fewer would let a flickering
@@ -109,11 +108,11 @@ def _status_changes(rows: Rows, before: int) -> Iterator[tuple[int, str, str, st
     """The row at which each status begins, and the event's kind, name and text."""
     statuses = np.append(before, rows.status)
     for code in np.unique(rows.status).tolist():
-        is_warning = code not in ALARMS and code not in _NOT_WARNINGS
+        is_warning = code not in ALARM_CODES and code not in _NOT_WARNINGS
         if code == Status.OK:
             faults = np.flatnonzero(statuses != Status.OK)
             is_over = np.diff(faults, append=np.inf) > EPISODE
-            is_over |= np.isin(statuses[faults], ALARMS) & (np.diff(faults, append=np.inf) > 1)
+            is_over |= np.isin(statuses[faults], ALARM_CODES) & (np.diff(faults, append=np.inf) > 1)
             begins = faults[is_over] + 1
         else:
             seen = np.flatnonzero(statuses == code)

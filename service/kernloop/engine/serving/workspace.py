@@ -22,13 +22,13 @@ from kernloop_client.wire import (
     MAX_MESSAGE,
 )
 
-CHORE_TIME = 1e-3  # seconds that a heavy chore may take
+TASK_TIME = 1e-3  # seconds that a heavy task may take
 _REPLY_WORDS = 8 + 2 * MAX_CHANNELS + 16  # room for the longest move or refusal
 LONGEST_BACKLOG = 0.5  # seconds of one loop's steps that call for a checkpoint whatever its size
 GOLDEN_RATIO = 1.618034  # the fractions of its multiples spread evenly
 
 
-class Desk(State):
+class Workspace(State):
     ring: Appender
     keys: Indices  # sorted hashes of the loops' names
     slots: Indices  # and their slots' addresses
@@ -54,10 +54,10 @@ class Desk(State):
     spacing: float = 0.0  # the records that a backlog waits for, in sizes of the checkpoint
 
 
-def make_desk(ring: Appender) -> Desk:
+def make_workspace(ring: Appender) -> Workspace:
     request = np.zeros(MAX_MESSAGE // 8, np.int64)
     reply = np.zeros(MAX_BATCH * _REPLY_WORDS, np.int64)
-    return Desk(
+    return Workspace(
         ring=ring,
         keys=np.zeros(0, np.int64),
         slots=np.zeros(0, np.int64),
@@ -71,70 +71,70 @@ def make_desk(ring: Appender) -> Desk:
     )
 
 
-def seat(desk: Desk, slot: Slot) -> None:
+def add_slot(work: Workspace, slot: Slot) -> None:
     key = checksum(slot.name, 0, slot.name.size, 0)
-    place = desk.keys.searchsorted(key)
-    desk.keys = np.insert(desk.keys, place, key)
-    desk.slots = np.insert(desk.slots, place, slot.address)
+    place = work.keys.searchsorted(key)
+    work.keys = np.insert(work.keys, place, key)
+    work.slots = np.insert(work.slots, place, slot.address)
 
 
-def unseat(desk: Desk, slot: Slot) -> None:
-    others = desk.slots != slot.address
-    desk.keys, desk.slots = desk.keys[others], desk.slots[others]
+def remove_slot(work: Workspace, slot: Slot) -> None:
+    others = work.slots != slot.address
+    work.keys, work.slots = work.keys[others], work.slots[others]
 
 
 @kernel
-def find_slot(desk: Desk, name: Indices) -> int:
+def find_slot(work: Workspace, name: Indices) -> int:
     key = checksum(name, 0, name.size, 0)
-    low, high = 0, desk.keys.size
+    low, high = 0, work.keys.size
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if desk.keys[middle] < key else (low, middle)
-    while low < desk.keys.size and desk.keys[low] == key:
-        known = slot_at(desk.slots[low]).name
+        low, high = (middle + 1, high) if work.keys[middle] < key else (low, middle)
+    while low < work.keys.size and work.keys[low] == key:
+        known = slot_at(work.slots[low]).name
         same = known.size == name.size
         for i in range(name.size):
             same = same and known[i] == name[i]
         if same:
-            return desk.slots[low]
+            return work.slots[low]
         low += 1
     return 0
 
 
 @kernel
-def account(desk: Desk, now: float) -> int:
+def account(work: Workspace, now: float) -> int:
     """After the reply: count its time. Returns how many slots, first in `stepped`, need Python."""
-    taken, needy = now - desk.started, 0
-    if desk.expected_since >= desk.started:
-        desk.expected_since = now
+    taken, flagged = now - work.started, 0
+    if work.expected_since >= work.started:
+        work.expected_since = now
     bucket = min(math.ceil(PER_DECADE * math.log10(max(taken / SHORTEST, 1.0))), BUCKETS - 1)
-    for i in range(desk.count):
-        slot = slot_at(desk.stepped[i])
+    for i in range(work.count):
+        slot = slot_at(work.stepped[i])
         slot.histogram[bucket] += 1
         slot.total_time += taken
         slot.worst_time = max(slot.worst_time, taken)
-        slot.backlog += taken / desk.count
-        if not slot.queued and (slot.asked or slot.alarm or needs_checkpoint(desk, slot)):
-            desk.stepped[needy] = desk.stepped[i]
-            needy += 1
-    desk.count = 0
-    return needy
+        slot.backlog += taken / work.count
+        if not slot.queued and (slot.asked or slot.alarm or needs_checkpoint(work, slot)):
+            work.stepped[flagged] = work.stepped[i]
+            flagged += 1
+    work.count = 0
+    return flagged
 
 
 @kernel
-def needs_checkpoint(desk: Desk, slot: Slot) -> bool:
+def needs_checkpoint(work: Workspace, slot: Slot) -> bool:
     # Loops that step together would otherwise all be due together, and all far behind at a restart.
     share = 1.0 - 0.5 * (slot.segment * GOLDEN_RATIO % 1.0)
     recorded = slot.offset - slot.checkpoint_size
-    is_worth_its_space = recorded > share * desk.spacing * slot.checkpoint_size
-    allowed = desk.max_backlog if is_worth_its_space else LONGEST_BACKLOG
-    return slot.backlog > share * allowed or recorded > desk.max_segment
+    is_worth_its_space = recorded > share * work.spacing * slot.checkpoint_size
+    allowed = work.max_backlog if is_worth_its_space else LONGEST_BACKLOG
+    return slot.backlog > share * allowed or recorded > work.max_segment
 
 
 @kernel
-def find_broken(desk: Desk, found: Indices) -> int:
+def find_broken(work: Workspace, found: Indices) -> int:
     count = 0
-    for address in desk.slots:
+    for address in work.slots:
         if slot_at(address).broken and slot_at(address).loop != 0:
             found[count] = address
             count += 1
@@ -142,14 +142,14 @@ def find_broken(desk: Desk, found: Indices) -> int:
 
 
 @kernel
-def expect(desk: Desk, now: float, interval: float) -> None:
+def expect(work: Workspace, now: float, interval: float) -> None:
     """Keep track of the paced plant that will ask next."""
-    if interval > CHORE_TIME / 2 and (
-        desk.slot == desk.expected_slot or not now - CHORE_TIME < desk.expected < now + interval
+    if interval > TASK_TIME / 2 and (
+        work.slot == work.expected_slot or not now - TASK_TIME < work.expected < now + interval
     ):
-        desk.expected_slot, desk.expected, desk.expected_since = desk.slot, now + interval, now
+        work.expected_slot, work.expected, work.expected_since = work.slot, now + interval, now
 
 
-def is_lull(desk: Desk, now: float) -> bool:
-    """Whether a heavy chore would end before a paced plant asks, or has the best chance to."""
-    return abs(desk.expected - now) > CHORE_TIME or now - desk.expected_since < CHORE_TIME / 4
+def is_idle(work: Workspace, now: float) -> bool:
+    """Whether a heavy task would end before a paced plant asks, or has the best chance to."""
+    return abs(work.expected - now) > TASK_TIME or now - work.expected_since < TASK_TIME / 4
