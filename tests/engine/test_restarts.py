@@ -205,3 +205,5 @@ def test_a_real_time_plant_never_waits_for_a_refit_and_a_simulator_only_so_long(
             assert not np.isfinite(engine.history(name).rows().applied).any()  # no fallback
     finally:
         psutil.Process(engine.pid).children()[0].resume()
+    # The real plant's fit is swapped in as soon as it is there, and not during a step.
+    eventually(lambda: engine.report("real")["model"]["refits"] == 1)

@@ -28,6 +28,7 @@ from kernloop.engine.serving.workspace import (
 from kernloop.engine.storage import records
 from kernloop.engine.storage.appending import append, appender_of
 from kernloop.engine.storage.ring import Ring
+from kernloop.estimation.paths import size_at
 from kernloop.loop import Loop
 from kernloop.names import LawName
 from kernloop.runtime.compiled import CACHE_FOLDER, WARM_MARK, entry_point
@@ -75,6 +76,7 @@ def _rehearse_the_rest() -> None:
     _rehearse_serving()
     _rehearse_refit("predictive")
     _rehearse_refit("kpca-nn")
+    size_at((0.5, 0.0, 0.0), 0.1)  # only some records call for it
 
 
 def _rehearse_refit(law: LawName) -> None:

@@ -33,11 +33,12 @@ class Refits:
             self.cancel(served)
             rank = Rank.PLANT_TEST if served.loop.state.probe.running else Rank.ROUTINE
             served.running = self._learner.submit(pickled, served.refit_time, rank)
+            served.slot.fitting = True
             served.running.add_done_callback(partial(self._tasks.when_idle, self._finish, served))
 
     def cancel(self, served: Served) -> None:
         running, served.running, served.refit = served.running, None, None
-        served.slot.overdue = False
+        served.slot.fitting = served.slot.overdue = False
         if running is not None:
             running.cancel()
 
@@ -66,6 +67,11 @@ class Refits:
         self.start(served)
         return True
 
+    def land_early(self, served: Served) -> bool:
+        """Between two of a real plant's samples, so that the second does not pay for it."""
+        is_free = served.slot.lead <= 0 and not served.slot.paused
+        return is_free and served.loop.refit_due and self.land(served, is_ahead=False)
+
     def _finish(self, served: Served, running: Future[Outcome]) -> None:
         if served.running is not running:
             return
@@ -75,4 +81,5 @@ class Refits:
             self._tasks.log("refit failed", served.name, traceback=trace)
         else:
             served.refit = pickle.loads(result)
+        self.land_early(served)
         self.on_change()

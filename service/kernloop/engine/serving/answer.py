@@ -8,6 +8,7 @@ from kernloop.engine.serving.slot import (
     MAX_LEAD,
     NEVER,
     Slot,
+    can_land,
     give,
     journal_step,
     loop_at,
@@ -41,6 +42,7 @@ RESUME = -1  # in place of a size: go on from work.cursor
 DONE, PAUSED, REFIT_DUE = 0, 100, 101
 _CLIENT, _K, _NAME = 2, 3, 4  # words of a request
 _EARLY = 0.75  # of sample_time
+_LANDING_TIME = 5e-3  # seconds into a request. More puts off fewer refits, and delays its reply.
 _BURST = 0.25  # seconds of samples that a real plant may send at once to catch up
 
 
@@ -128,7 +130,7 @@ def _answer(work: Workspace, now: float) -> int:
         skipped = max(skipped, slot.passed_over)
         if restarted and skipped:
             slot.lead = 0
-        if (loop_at(slot.loop).refit_due and not slot.overdue) or (slot.asked and slot.lead > 0):
+        if _stops_for_refit(slot, now - work.started):
             slot.client = client if slot.lead > 0 else slot.client  # it holds the lease meanwhile
             return REFIT_DUE
         interval = (now - slot.seen) / (1 + skipped)
@@ -156,6 +158,15 @@ def answer_paused(work: Workspace, now: float) -> None:
     if work.request[work.cursor + _CLIENT] == slot.client:
         slot.seen = now
     work.cursor += frame_words(work.request, work.cursor)
+
+
+@kernel
+def _stops_for_refit(slot: Slot, elapsed: float) -> bool:
+    """A simulator gets each refit at its due sample. A real plant's is usually swapped in between
+    two requests, and never holds up a batch for long."""
+    if slot.lead > 0:
+        return slot.asked or (loop_at(slot.loop).refit_due and not slot.overdue)
+    return can_land(slot) and elapsed < _LANDING_TIME
 
 
 @kernel

@@ -197,6 +197,8 @@ class Loops:
             slot.alarm = 0
         if slot.asked:
             self.refits.start(served)
+        elif self.refits.land_early(served):
+            return  # enough for one task: its next step will ask again
         elif slot.broken or needs_checkpoint(self.work, slot):
             self._recorder.checkpoint(served)
 

@@ -45,7 +45,8 @@ class Slot(State):
     lead: int = 0  # samples that came early, less those that did not: above 0 in a simulator
     # What Python has to do.
     asked: bool = False  # take a refit
-    overdue: bool = False  # the refit is late, and steps go on without it
+    fitting: bool = False  # the learner has its job
+    overdue: bool = False  # a simulator has waited as long as it can, and goes on without it
     paused: bool = False  # another process is making a heavy change, so the loop must not step
     passed_over: int = 0  # samples with no k that came during that pause
     alarm: int = 0  # to log
@@ -126,6 +127,12 @@ def give(values: Vector, target: Vector, start: int) -> int:
     for i in range(values.size):
         target[start + i] = values[i]
     return start + values.size
+
+
+@kernel
+def can_land(slot: Slot) -> bool:
+    """Whether a refit is due, and its result is there."""
+    return loop_at(slot.loop).refit_due and not (slot.asked or slot.fitting)
 
 
 @kernel

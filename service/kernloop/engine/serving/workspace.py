@@ -10,6 +10,7 @@ from kernloop.engine.serving.latency import BUCKETS, PER_DECADE, SHORTEST
 from kernloop.engine.serving.slot import (
     NEVER,
     Slot,
+    can_land,
     slot_at,
 )
 from kernloop.engine.serving.version_1 import old_statuses
@@ -114,7 +115,8 @@ def account(work: Workspace, now: float) -> int:
         slot.total_time += taken
         slot.worst_time = max(slot.worst_time, taken)
         slot.backlog += taken / work.count
-        if not slot.queued and (slot.asked or slot.alarm or needs_checkpoint(work, slot)):
+        has_news = slot.asked or slot.alarm or (slot.lead <= 0 and can_land(slot))
+        if not slot.queued and (has_news or needs_checkpoint(work, slot)):
             work.stepped[flagged] = work.stepped[i]
             flagged += 1
     work.count = 0
