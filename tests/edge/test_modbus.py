@@ -70,6 +70,18 @@ def test_function_6_writes_a_float_in_two_halves_and_a_coil_takes_a_relays_move(
             assert (plc.tables.holding[:2], plc.tables.coil[0]) == ([0x3DCC, 0xCCCD], relay)
 
 
+def test_a_long_integer_is_written_in_halves_only_if_the_map_says_so():
+    keys = '\noutputs = [{ address = 0 }]\ninputs = [{ address = 0, type = "int32" }]'
+    with Instrument(quirks={16: 1}) as plc:
+        with opened(LOOP + MODBUS + plc.link + keys) as (m, device):
+            with pytest.raises(ConnectionError, match="lacks function 16"):
+                device.write(m.inputs, [-1])  # on its way from 0, it would be -65536
+            assert plc.tables.holding[:2] == [0, 0]
+        with opened(LOOP + "write_function = 6\n" + MODBUS + plc.link + keys) as (m, device):
+            device.write(m.inputs, [-1])
+            assert plc.tables.holding[:2] == [0xFFFF, 0xFFFF]
+
+
 def test_a_device_that_ignores_function_16_gets_the_next_move_by_function_6():
     with Oven(quirks={16: None}) as plc, opened(LOOP + "timeout = 1\n" + plc.map) as (m, device):
         for _ in range(2):

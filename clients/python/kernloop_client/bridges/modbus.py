@@ -216,6 +216,9 @@ class ModbusDevice(Device[Register]):
                 self._functions[name] = other
             raise
         if isinstance(reply, PDUexception) and reply.exception_code == ILLEGAL_FUNCTION:
+            # Half of a new float is near the old one or the new. Half of an integer may be far off.
+            if other == WRITE_ONE and point.size > 1 and "int" in point.type:
+                return f"it lacks function 16, which {point.type} needs to be written whole"
             function, reply = other, self._write_registers(point, raw, other)
         if not reply.isError():
             self._functions[name] = function
