@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
 
 from kernloop.estimation import paths
 from kernloop.estimation.path_fit import KNOWN_SPREAD, OutputProblem, PathFit
@@ -27,6 +26,7 @@ from kernloop.estimation.paths import (
     SHARED,
     Form,
 )
+from kernloop.runtime.filters import correlate
 from kernloop.runtime.state import Matrix, Vector
 
 PRICE = 8.0  # of a parameter, in -2 log-likelihood. Less lets noise in, and more misses small lags.
@@ -221,8 +221,7 @@ def _sharpest_delay(problem: OutputProblem, errors: Vector, driver: int) -> int:
     series = problem.series
     moves, spread = np.diff(series.signals[:, driver]), np.zeros(len(series.signals))
     spread[series.rows] = errors
-    size = next_fast_len(2 * len(spread), real=True)
-    products = irfft(rfft(spread, size) * rfft(moves, size).conj(), size)[2 : len(spread)]
+    products = correlate(spread, moves)[2:]
     return int(np.abs(products[: int(problem.longest_delay) + 1]).argmax())
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 import numpy as np
-from scipy.linalg.lapack import dtbtrs
 
 from kernloop.models.model import Model, linear_model
+from kernloop.runtime.filters import lfilter
 from kernloop.runtime.state import Matrix, Vector
 
 LONGEST_TAP = 1000  # ticks. What a path does later than this is left out.
@@ -20,18 +20,13 @@ def _filter_of(model: Model, state: int) -> tuple[int, Vector, Vector]:
     return int(model.signal[own][0]), np.r_[0.0, b], np.r_[1.0, -a]
 
 
-def _filtered(b: Vector, a: Vector, x: Vector) -> Vector:
-    """lfilter(b, a, x), as a banded solve. Importing scipy.signal would cost a daemon 50 MB."""
-    return dtbtrs(np.tile(a, (len(x), 1)).T, np.convolve(b, x)[: len(x)], uplo="L")[0]
-
-
 def inner_states(model: Model, drivers: Matrix) -> Matrix:
     """(rows, inner states), from rest at the first row of the drivers."""
     states = np.zeros((len(drivers), len(model.inner)))
     for state in range(len(model.inner)):
         signal, b, a = _filter_of(model, state)
         driver = drivers[:, signal - model.outputs]
-        states[:, state] = driver[0] + _filtered(b, a, driver - driver[0])
+        states[:, state] = driver[0] + lfilter(b, a, driver - driver[0])
     return states
 
 
@@ -61,7 +56,7 @@ def without_inner_states(model: Model) -> Model:
     for state in range(len(model.inner)):
         signal, b, a = _filter_of(model, state)
         delay, own = int(np.argmax(b != 0)), model.via == state
-        pulse = _filtered(b[delay:], a, np.eye(1, max(LONGEST_TAP - delay, len(b)))[0])
+        pulse = lfilter(b[delay:], a, np.eye(1, max(LONGEST_TAP - delay, len(b)))[0])
         unsettled = np.flatnonzero(np.abs(1.0 - pulse.cumsum()) > TAIL).max(initial=0)
         if unsettled + 2 < len(pulse):
             pulse = np.r_[pulse[: unsettled + 1], 1.0 - pulse[: unsettled + 1].sum()]
