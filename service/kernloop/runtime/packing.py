@@ -12,7 +12,7 @@ import msgpack
 import numpy as np
 import zstandard
 
-from kernloop.runtime.state import CLASSES, Bytes, State, address_of
+from kernloop.runtime.state import CLASSES, Bytes, State, address_of, float_at
 from kernloop.runtime.state_type import StateType
 
 # 2 is a state of release 0.1.0, which `migration` reads.
@@ -47,7 +47,7 @@ def _decode(code: int, payload: bytes) -> Any:
     if code == _STATE_CODE:
         header, image = unpack(payload)
         memory = np.frombuffer(image, np.uint8).copy()
-        return _layout(header).read(memory, address_of(memory), 0)[0]
+        return _layout(header).read(memory, memory.data, address_of(memory), 0)[0]
     if code == _COMPRESSED_CODE:
         return unpack(zstandard.decompress(payload))
     if code != _ARRAY_CODE:
@@ -101,14 +101,14 @@ class _Layout:
         for field, word, holds, dimensions in self.references:
             value, block[word] = state.__dict__[field], 0
             if dimensions:
-                image += value, bytes(-value.nbytes % 8)
+                image += value.tobytes(), bytes(-value.nbytes % 8)
             else:
                 holds.write(value, image)
 
-    def read(self, memory: Bytes, base: int, start: int) -> tuple[State, int]:
+    def read(self, memory: Bytes, view: memoryview, base: int, start: int) -> tuple[State, int]:
         """The state whose image is at `start`, and where that image ends."""
         state, end = object.__new__(self.cls), start + self.size
-        state.occupy(memory.data[start:end], base + start)
+        state.occupy(view[start:end], base + start)
         words, fields = state._words, state.__dict__ if self.is_current else {}
         for field, word, holds, dimensions in self.references:
             words[word] = base + end
@@ -117,10 +117,10 @@ class _Layout:
                 fields[field] = array = np.ndarray(shape, holds, memory, end)
                 end += array.nbytes + -array.nbytes % 8
             else:
-                fields[field], end = holds.read(memory, base, end)
+                fields[field], end = holds.read(memory, view, base, end)
         if self.is_current:
             return state, end
         # The class has changed since, so its fields go by name, and new ones take their defaults.
         for field, word, is_float in self.scalars:
-            fields[field] = (state._floats if is_float else words)[word]
+            fields[field] = float_at(words, word) if is_float else words[word]
         return self.cls(**fields), end

@@ -8,6 +8,7 @@ scalars and fill arrays; only Python replaces an array or a nested state.
 
 import ctypes
 import inspect
+import struct
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_args
 
@@ -27,11 +28,17 @@ Masks = Annotated[NDArray[np.uint16], "uint16", 1]  # a bit for each channel
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
 
 CLASSES: dict[str, type["State"]] = {}
+_FLOAT = struct.Struct("d")
+
+
+def float_at(words: memoryview, word: int) -> float:
+    """A second view of each block, as floats, would add 10 kB to each loop."""
+    return _FLOAT.unpack_from(words, 8 * word)[0]
 
 
 def _scalar(word: int, kind: type) -> property:
     def set_float(state: Any, value: float) -> None:
-        state._floats[word] = value
+        _FLOAT.pack_into(state._words, 8 * word, value)
 
     def set_word(state: Any, value: int) -> None:
         state._words[word] = value
@@ -40,15 +47,15 @@ def _scalar(word: int, kind: type) -> property:
         state._words[word] = 1 if value else 0
 
     if kind is float:
-        return property(lambda state: state._floats[word], set_float)
+        return property(lambda state: float_at(state._words, word), set_float)
     if kind is bool:
         return property(lambda state: state._words[word] != 0, set_flag)
     return property(lambda state: state._words[word], set_word)
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """A quarter of the cost of `array.ctypes.data`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if array.size else 0
+    """Not through `array.data`, which leaves a 100-byte description on the array for good."""
+    return array.ctypes.data if array.size else 0
 
 
 class _Reference:
@@ -103,14 +110,13 @@ class State:
         fields = self._defaults | fields
         if odd := fields.keys() ^ self._numba_type_.layout.keys():
             raise TypeError(f"{type(self).__name__}: missing or unknown fields {sorted(odd)}")
-        block = np.zeros(8 * self._size, np.uint8)
-        self.occupy(block.data, address_of(block))
+        block = bytearray(8 * self._size)
+        self.occupy(memoryview(block), ctypes.addressof(ctypes.c_char.from_buffer(block)))
         for name, value in fields.items():
             setattr(self, name, value)
 
     def occupy(self, block: memoryview, address: int) -> None:
-        self.address = address
-        self._words, self._floats = block.cast("q"), block.cast("d")
+        self.address, self._words = address, block.cast("q")
 
     def cell(self, name: str) -> memoryview:
         """An int or a bool as a view of one word, which costs a third of the attribute."""
