@@ -164,3 +164,8 @@ def test_inner_states_go_into_the_daemon_and_come_out_again(management):
     exported = ModelFile.model_validate(management.export_model("column"))
     assert exported.version == 2
     assert responses(exported.to_model()) == pytest.approx(responses(file.to_model()), abs=1e-9)
+
+
+def test_a_run_that_begins_in_the_middle_of_a_response_finds_its_inner_states():
+    y = respond(COUPLED, U)[200:]
+    assert PlantModel(coupled_file()).simulate(U[200:], y)[50:] == pytest.approx(y[50:], abs=0.01)

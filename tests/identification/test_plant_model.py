@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from kernloop.identification import search
+from kernloop.identification import choice
 from kernloop.identification.plant_model import PlantModel
 from kernloop.identification.record import Record, saturation
 from kernloop.identification.simulation_error import Limits
@@ -112,7 +112,7 @@ def test_a_long_oversampled_record_gets_a_slower_model(monkeypatch):
         u = steps(rng, 9000, hold=400)
         return u, lfilter([0, 0.003], [1, -0.997], u) + rng.normal(0, NOISE, 9000)
 
-    monkeypatch.setattr(search, "FIT_READINGS", 500)
+    monkeypatch.setattr(choice, "FIT_READINGS", 500)
     model, error = fresh_error(plant, "linear")
     assert model.file.sampling.stride == 9
     assert error < 1.2 * NOISE
@@ -143,13 +143,16 @@ def test_a_fit_repeats_exactly_and_does_not_depend_on_units(linear):
     assert (other - 1e7) / 1e5 == pytest.approx(linear.simulate(u, y), abs=1e-4)
 
 
-def test_a_record_of_an_unstable_plant_never_yields_a_model_that_diverges():
+def test_an_unstable_plant_under_feedback_is_not_passed_off_as_a_stable_one():
     rng = np.random.default_rng(0)
     u, y, r = np.zeros(400), np.zeros(400), steps(rng, 400)
     for k in range(399):
         u[k] = 0.6 * (r[k] - y[k])
         y[k + 1] = 1.3 * y[k] + u[k] + rng.normal(0, NOISE)
-    assert np.abs(PlantModel.fit(u, y).simulate(u, y)).max() < 7 * np.abs(y).max()
+    model = PlantModel.fit(u, y)
+    assert model.is_unstable
+    assert model.file.coefficients == pytest.approx([1.3, 1.0], abs=0.02)
+    assert rmse(model.predict(u, y), y) < 1.2 * NOISE
 
 
 @pytest.mark.parametrize(

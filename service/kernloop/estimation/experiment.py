@@ -2,29 +2,30 @@
 
 import numpy as np
 from scipy import ndimage
-from scipy.signal import correlate
 
 from kernloop.estimation.dataset import Dataset
 from kernloop.estimation.estimate import Linear
 from kernloop.estimation.path_fit import PathFit
 from kernloop.estimation.path_search import PathSearch
 from kernloop.estimation.paths import path_cost
+from kernloop.runtime.filters import correlate
 from kernloop.runtime.state import Vector
 
 STEP = 0.1  # of a signal's range, within a two-hundredth of the log. A smaller move is no step.
-HELD = 0.03  # of that range: room for the noise on a measured input
+HELD = 0.05  # of that range: room for the noise on a measured input
 ANSWERING = 0.3  # a correlation of signs. Lower takes a model's own error for feedback.
 FEWEST_INDEPENDENT = 15.0
 
 
 def count_steps(signal: Vector) -> float:
-    """Infinite unless the signal stands still between them, on nine rows in ten."""
+    """Infinite unless the signal stands still between them, on four rows in five."""
     span, size = len(signal) // 200 + 1, np.ptp(signal)
     is_moving = np.abs(signal[span:] - signal[:-span]) > STEP * size
     holds, count = ndimage.label(~is_moving)
     levels = np.r_[np.inf, ndimage.median(signal[span:], holds, np.arange(1, count + 1))]
     is_held = np.abs(signal[span:] - levels[holds]) <= HELD * size
-    return ndimage.label(is_moving)[1] or np.inf if is_held.mean() > 0.9 else np.inf
+    steps = ndimage.label(is_moving)[1]
+    return steps if steps and is_held.mean() > 0.8 else np.inf
 
 
 def innovations(search: PathSearch, fit: PathFit) -> Vector:
@@ -56,7 +57,7 @@ def unforeseen(signal: Vector, order: int) -> Vector:
 
 def independent_errors(errors: Vector) -> float:
     """How many independent ones they are worth: errors that are alike from row to row are few."""
-    covariance = correlate(errors, errors, method="fft")[len(errors) - 1 :]
+    covariance = correlate(errors, errors)
     first_negative = int(np.argmax(np.append(covariance, 0) <= 0))
     memory = 2 * covariance[:first_negative].sum() / (covariance[0] or 1) - 1
     return max(len(errors) / max(memory, 1), FEWEST_INDEPENDENT)

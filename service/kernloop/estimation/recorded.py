@@ -8,7 +8,6 @@ which is to fit its free run, and that fit stands unless the other refutes it.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal.windows import tukey
 
 from kernloop.estimation.assembly import assemble
 from kernloop.estimation.dataset import Dataset, Upsets
@@ -19,6 +18,7 @@ from kernloop.estimation.experiment import (
     innovations,
     is_under_feedback,
 )
+from kernloop.estimation.level import levelled
 from kernloop.estimation.path_fit import OutputProblem, Paths
 from kernloop.estimation.path_search import PRICE, UNUSUAL
 from kernloop.estimation.paths import (
@@ -35,7 +35,6 @@ from kernloop.estimation.paths import (
     Form,
     path_cost,
 )
-from kernloop.models.inner import inner_states, reading_inner_states
 from kernloop.models.model import Model, rescaled
 from kernloop.runtime.state import Matrix, Vector
 
@@ -43,6 +42,7 @@ LEAST_NOISE = 2e-5  # scaled: no sensor is taken to be better than this
 LONGEST_DELAY = 1990  # ticks. With its taps, it is within what a loop remembers.
 MOST_STEPS = 8  # of a step test. With more, upsets can be told from responses.
 DISAGREEMENT = 4.0  # standard deviations. Fewer give up the free run's precision by chance.
+MISFIT = 0.2  # of an output's largest gain: two fits of a real plant differ this much anyway
 WHOLE_TICK = 0.03  # a dead time this near to a whole number of ticks is one, however sure
 
 
@@ -113,7 +113,7 @@ class Estimate:
         return _cost(stable) > _cost(self.linear) + REFUTED
 
     def _model_of(self, paths: list[Paths], data: Dataset) -> Model:
-        model = _levelled(assemble(paths, data), data)
+        model = levelled(assemble(paths, data), data)
         return rescaled(model, -self.centre / self.half, 1 / self.half)
 
 
@@ -155,8 +155,9 @@ def fit_log(data: Dataset, signs: Matrix, may_own: bool = True) -> Estimate:
         # A test is mostly logged for a few times as long as its responses take.
         slower = replace(data, scale=max(len(data.weights) / (15 * (steps.min() + 1)), data.scale))
         free, calm = _free_run_fit(slower, signs, may_own)
-        if not _is_refuted(free, slower, signs, may_own, repeated=steps > 1):
-            linear, data = replace(free, sensor=linear.sensor), calm
+        upset = fit_paths(slower, signs, [], True, may_own, may_grow=True)
+        is_refuted = _refutes(upset, free, repeated=steps > 1)
+        linear, data = (upset, slower) if is_refuted else (replace(free, sensor=upset.sensor), calm)
     _round_delays(linear)
     return Estimate(linear, data, centre, half, steps, has_feedback)
 
@@ -196,18 +197,15 @@ def _free_run_fit(data: Dataset, signs: Matrix, may_own: bool) -> tuple[Linear, 
     return (fading, starts[1]) if is_fading else (rested, starts[0])
 
 
-def _is_refuted(
-    free: Linear, data: Dataset, signs: Matrix, may_own: bool, repeated: np.ndarray
-) -> bool:
+def _refutes(upset: Linear, free: Linear, repeated: np.ndarray) -> bool:
     """Hausman's test: without upsets both fits are right, and differ only by their errors.
 
-    Only the drivers that moved more than once can tell.
+    Only a driver that moved more than once can tell, and only a fit that sees each output answer.
     """
-    if not repeated.any():
-        return False
-    upset = fit_paths(data, signs, [], True, may_own, may_grow=True)
-    differs = np.abs(upset.responses - free.responses) > DISAGREEMENT * upset.errors
-    return bool((differs & (upset.errors > 0) & repeated).any())
+    sizes = np.abs(upset.responses).max(axis=2, keepdims=True)
+    allowed = np.maximum(DISAGREEMENT * upset.errors, MISFIT * sizes)
+    differs = (np.abs(upset.responses - free.responses) > allowed) & (upset.errors > 0)
+    return bool((differs & repeated).any() and sizes.all())
 
 
 def _round_delays(linear: Linear) -> None:
@@ -220,23 +218,3 @@ def _round_delays(linear: Linear) -> None:
             is_near = abs(theta[row, DELAY] - delay) < WHOLE_TICK
             if not is_near and path_cost(series, theta, paths.shapes) > before + PRICE / 2:
                 theta[row, DELAY] = delay
-
-
-def _levelled(model: Model, data: Dataset) -> Model:
-    """With the bias that makes its mean error zero, wherever the plant began and ended.
-
-    The mean is tapered. Else the noise of the last readings would pass for a slope.
-    """
-    flat, p, signals = reading_inner_states(model), data.outputs, data.signals
-    signals = np.hstack([signals, inner_states(model, signals[:, p:])])
-    rows = np.arange(data.first, len(signals))
-    errors = signals[rows, :p] - signals[rows[:, None] - 1 - flat.lag, flat.signal] @ flat.matrix.T
-    bias = model.theta[model.row.size :]
-    for i in range(p):
-        taper = np.zeros(len(rows))
-        for stretch in np.split(np.arange(len(rows)), np.flatnonzero(data.restarts)):
-            if (read := stretch[data.seen[stretch, i] > 0]).size:
-                taper[read[0] : read[-1]] = tukey(read[-1] - read[0])
-        if taper.any():
-            bias[i] = np.average(errors[:, i], weights=taper)
-    return model

@@ -8,18 +8,26 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import correlate
 
+from kernloop.estimation.experiment import independent_errors, unforeseen
 from kernloop.identification.report import STATE_ROWS
-from kernloop.identification.simulation_error import Fit, Window, run, squared_error, state_from
+from kernloop.identification.simulation_error import (
+    Fit,
+    Window,
+    depth_of,
+    run,
+    squared_error,
+    state_from,
+)
 from kernloop.models.model import Kind, Model
 from kernloop.runtime.state import Vector
 
 FOLDS = 4
-FEWEST_INDEPENDENT = 15.0
 NETWORK_PARAMETERS = 8  # about what a ridge leaves free in a network of one input
 LEAST_HANDICAP = 0.005
 NEGLIGIBLE = 1e-6  # of the output's standard deviation: smaller errors count as equal
+LEAST_GROWTH = 0.5  # e-folds over a record: less is an integrator that noise has tipped
+WHITENING_ORDER = 20  # enough past errors to follow a drift through the sensor's noise
 
 
 class Fold(NamedTuple):
@@ -96,11 +104,18 @@ def independent_readings(fit: Fit, windows: Sequence[Window]) -> float:
     return independent_errors(np.nan_to_num(errors))
 
 
-def independent_errors(errors: Vector) -> float:
-    covariance = correlate(errors, errors, method="fft")[len(errors) - 1 :]
-    first_negative = int(np.argmax(np.append(covariance, 0) <= 0))
-    memory = 2 * covariance[:first_negative].sum() / (covariance[0] or 1) - 1
-    return max(len(errors) / max(memory, 1), FEWEST_INDEPENDENT)
+def whitened_error(model: Model, windows: Sequence[Window]) -> float:
+    """The part of the free run's error that its own past does not foretell.
+
+    Under feedback the input echoes the upsets, so a wrong model can run closer than the true one.
+    It cannot foresee the next reading any better.
+    """
+    pairs = zip(windows, state_from(model, *windows).states, strict=True)
+    errors = np.vstack([w.weight * (run(model, w, state) - w.measured) for w, state in pairs])
+    if not np.isfinite(errors).all():
+        return np.inf
+    sizes = [np.std(unforeseen(each, WHITENING_ORDER)) for each in errors.T]
+    return float(np.exp(np.mean(np.log(np.add(sizes, NEGLIGIBLE)))))
 
 
 def handicapped(scored: Scored, independent: float, strictness: float = 1.0) -> float:
@@ -115,6 +130,15 @@ def handicapped(scored: Scored, independent: float, strictness: float = 1.0) -> 
     return (scored.worse + NEGLIGIBLE) * np.exp(
         parameters * (strictness / independent + LEAST_HANDICAP)
     )
+
+
+def growth_handicap(model: Model, rows: int) -> float:
+    """A linear model's growth over so many rows. A fitted state can hide an unstable mode."""
+    p, own = model.outputs, model.signal < model.outputs
+    companion = np.eye(p * depth_of(model), k=-p)
+    companion[:p, p * model.lag[own] + model.signal[own]] = model.matrix[:, own]
+    radius = np.abs(np.linalg.eigvals(companion)).max()
+    return float(np.exp(np.clip((radius - 1) * rows - LEAST_GROWTH, 0, 50)))
 
 
 def error_of_changes(fits: Sequence[Fit], folds: Sequence[Fold]) -> float:

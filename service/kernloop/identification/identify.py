@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,10 +16,10 @@ from kernloop.identification.run import Run, scored_readings
 from kernloop.identification.search import Progress
 from kernloop.identification.simulation_error import Limits, regressors
 from kernloop.logfiles.log import Log, read_log
-from kernloop.models.model import Model
+from kernloop.models.model import Kind, Model
 from kernloop.models.rbf import rank_centres
 from kernloop.names import KindName
-from kernloop.runtime.state import Vector
+from kernloop.runtime.state import Indices, Vector
 
 POOR_FIT = 0.7  # of an output's standard deviation
 RANKING_ROWS = 5000
@@ -102,11 +103,6 @@ def _report(fitted: PlantModel, runs: list[Run]) -> Report:
         pairs = zip(log.outputs, values.tolist(), strict=True)
         return {name: value if np.isfinite(value) else None for name, value in pairs}
 
-    def lags(output: int, signal: int) -> np.ndarray:
-        """In the output's linear part, or anywhere if it has none."""
-        terms = model.column[model.row == output] if model.row.size else np.arange(model.lag.size)
-        return model.lag[terms][model.signal[terms] == signal]
-
     return Report(
         kind=file.kind,
         outputs=log.outputs,
@@ -114,10 +110,11 @@ def _report(fitted: PlantModel, runs: list[Run]) -> Report:
         rows=len(log.y),
         sample_time=log.sample_time,
         model_sample_time=file.sample_time,
-        orders={name: lags(i, i).size for i, name in enumerate(log.outputs)},
+        orders={name: _lags(model, i, i).size for i, name in enumerate(log.outputs)},
         delays={
             output: {
-                name: lags(i, j).min() * stride for j, name in enumerate(log.inputs, model.outputs)
+                name: _dead_time(model, i, j) * stride
+                for j, name in enumerate(log.inputs, model.outputs)
             }
             for i, output in enumerate(log.outputs)
         },
@@ -141,10 +138,21 @@ def _report(fitted: PlantModel, runs: list[Run]) -> Report:
     )
 
 
+def _lags(model: Model, output: int, signal: int) -> Indices:
+    """In the output's linear part, or anywhere if it has none."""
+    terms = model.column[model.row == output] if model.row.size else np.arange(model.lag.size)
+    return model.lag[terms][(model.signal[terms] == signal) & model.is_direct[terms]]
+
+
+def _dead_time(model: Model, output: int, signal: int) -> int:
+    """0 if the signal does not reach the output."""
+    return min(_lags(model, output, signal).tolist(), default=0)
+
+
 def _centres(model: Model, record: Record) -> list[Centre]:
     segment = max(record.segments(), key=lambda segment: segment.stop - segment.start)
     window = record.window(segment, 0, segment.stop - segment.start, Limits.none(model.outputs))
-    x = regressors(model, window, window.measured)
+    x = regressors(model, window, window.measured)  # a network reads no inner state
     chosen, shares = rank_centres(model, x[:: len(x) // RANKING_ROWS + 1])
     positions = model.gaussians.centres.T
     share = np.bincount(chosen, shares, len(positions))
@@ -168,6 +176,13 @@ def _remarks(fitted: PlantModel, log: Log) -> Iterator[str]:
         yield "each row's outputs answer the same row's inputs; a loop sees them a sample later"
     for name, limits in zip(log.outputs, sampling.saturation, strict=False):
         yield from (f"{name!r} saturates at {limit:g}" for limit in limits if limit is not None)
+    model = fitted.file.to_model()
+    for (i, output), (j, name) in product(enumerate(log.outputs), enumerate(log.inputs)):
+        if model.kind == Kind.LINEAR and not _lags(model, i, model.outputs + j).size:
+            yield f"the log shows no effect of {name!r} on {output!r}"
+    if fitted.is_unstable:
+        yield "the plant is unstable in open loop, so the free run diverges and says nothing"
+        return
     shares = fitted.comparison[0].held_out_rmse / np.nanstd(log.y, axis=0)
     for name in np.array(log.outputs)[shares > POOR_FIT]:
         yield f"the inputs explain little of {str(name)!r}: do not start a loop from this model"

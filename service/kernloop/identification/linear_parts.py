@@ -1,16 +1,21 @@
-"""The linear models worth adding a network to: one search for each output, then joined."""
+"""The linear models worth adding a network to: a few orders for each output, joined."""
 
 import numpy as np
 
 from kernloop.identification.budget import Budget
-from kernloop.identification.delays import Structure, likely_delays
-from kernloop.identification.held_out import FOLDS, Scored, handicapped, make_folds, score
-from kernloop.identification.orders import OrderSearch
-from kernloop.identification.record import Record
-from kernloop.identification.simulation_error import Limits, Window, at_rest
+from kernloop.identification.estimated import FIT_READINGS, Estimated
+from kernloop.identification.held_out import (
+    FOLDS,
+    Scored,
+    growth_handicap,
+    handicapped,
+    make_folds,
+    score,
+)
+from kernloop.identification.orders import OrderSearch, Structure
+from kernloop.identification.simulation_error import Window, at_rest
 from kernloop.models.model import Model, linear_model
 
-FIT_READINGS = 20_000  # from a longer record, windows that hold this many are fitted
 LEAST_ERROR = 0.02  # an output that is easier than this gets no extra weight
 MOST_COUPLED_STATES = 12
 COARSE_BLOCKS = 8
@@ -20,23 +25,22 @@ FINE_BLOCKS = 32  # for networks on a short record, where a long block can hide 
 class LinearParts:
     """The candidates, best first, and the windows and folds on which every model is scored."""
 
-    def __init__(self, record: Record, limits: Limits, budget: Budget) -> None:
-        self.record, self.limits = record, limits
-        outputs = record.y.shape[1]
+    def __init__(self, first: Estimated, budget: Budget) -> None:
+        self.record, self.limits, outputs = first.record, first.limits, first.outputs
         self.rows = FIT_READINGS // outputs
         self.weight = np.ones(outputs)  # so that a noisy output does not drown the rest
         self.lead_in = 0
         rows_used = sum(len(window.measured) for window in self.cut(self.rows))
         self.fold_count = int(np.clip(self.rows // rows_used, 1, FOLDS))
 
-        guesses = [self._guess(i, budget.part(0.4 / outputs)) for i in range(outputs)]
+        guesses = first.structures()
         self.lead_in = max(self._lead_in(i, guess, budget) for i, guess in enumerate(guesses))
-        if np.isfinite(limits.bounds).any():
+        if np.isfinite(self.limits.bounds).any():
             self._choose_overflow(guesses, budget)
         searches, best = [], []
         for i, guess in enumerate(guesses):
             searches.append(self._search(i, self.lead_in, budget.part(0.7 / (outputs - i))))
-            best.append(searches[i].best(guess.delays))
+            best.append(searches[i].best(guess))
         errors = [searches[i].scored(best[i]).error for i in range(outputs)]
         self.weight = 1 / np.clip(errors, LEAST_ERROR, 1)
         self.independent = float(np.mean([search.independent for search in searches]))
@@ -45,14 +49,16 @@ class LinearParts:
         self.folds = make_folds(self.windows, self.fold_count, blocks)
 
         self.candidates: list[Scored] = []
-        for choice in _alternatives(searches, best):
+        for choice in _alternatives(guesses, best):
             if len(self.candidates) >= 2 and budget.left < 0:
                 break
             parts = [searches[i].scored(choice[i]).model for i in range(outputs)]
             can_couple = outputs > 1 and sum(part.order for part in choice) <= MOST_COUPLED_STATES
             models = [joined(parts, coupled) for coupled in (False, True)[: 1 + can_couple]]
             scores = [self._assess(model, budget) for model in models]
-            self.candidates.append(min(scores, key=self.handicapped))
+            self.candidates.append(min(scores, key=self._linear_error))
+        best_one = min(self.candidates, key=self._linear_error)
+        self.candidates.sort(key=lambda candidate: candidate is not best_one)
 
     def cut(self, rows: int) -> list[Window]:
         windows = self.record.windows(rows, self.lead_in, self.limits)
@@ -61,16 +67,16 @@ class LinearParts:
     def handicapped(self, scored: Scored) -> float:
         return handicapped(scored, self.independent)
 
+    def _linear_error(self, scored: Scored) -> float:
+        rows = max(len(window.measured) for window in self.windows)
+        return self.handicapped(scored) * growth_handicap(scored.model, rows)
+
     def _windows(self, i: int, lead_in: int) -> list[Window]:
         return [_one_output(w, i) for w in self.record.windows(self.rows, lead_in, self.limits)]
 
     def _search(self, i: int, lead_in: int, budget: Budget) -> OrderSearch:
         folds = make_folds(self._windows(i, lead_in), self.fold_count, COARSE_BLOCKS)
         return OrderSearch(folds, budget)
-
-    def _guess(self, i: int, budget: Budget) -> Structure:
-        delays = likely_delays(self._windows(i, 0))
-        return self._search(i, max(map(max, delays)), budget).likeliest(delays)
 
     def _lead_in(self, i: int, guess: Structure, budget: Budget) -> int:
         """A record that starts at rest needs none, and its first rows are often its best."""
@@ -100,15 +106,15 @@ def _one_output(window: Window, i: int) -> Window:
     return window._replace(**keep, limits=window.limits._replace(bounds=window.limits.bounds[[i]]))
 
 
-def _alternatives(
-    searches: list[OrderSearch], best: list[Structure]
-) -> list[tuple[Structure, ...]]:
-    """What suits a linear model need not suit a nonlinear one, so other orders stay in the race."""
+def _alternatives(guesses: list[Structure], best: list[Structure]) -> list[tuple[Structure, ...]]:
+    """What suits a linear model need not suit a nonlinear one, so other orders stay in the race.
+
+    So do no dead times at all, since a bend can pass for one.
+    """
     undelayed = (0,) * len(best[0].delays)
     choices = [tuple(best), *((Structure(n, n, undelayed),) * len(best) for n in (2, 1))]
     for order in (2, 1, 3, min(max(structure.order for structure in best) + 1, 6)):
-        pairs = zip(searches, best, strict=True)
-        choices.append(tuple(search.plain(order, structure) for search, structure in pairs))
+        choices.append(tuple(Structure(order, max(order, 2), guess.delays) for guess in guesses))
     return list(dict.fromkeys(choices))
 
 

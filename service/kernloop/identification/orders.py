@@ -1,19 +1,45 @@
-"""The search for one output's order, taps and delays, by held-out free-run error."""
+"""Whether one output's free run needs more poles than the estimator found.
+
+The estimator stops at three, which is enough for a loop. A long run may need more, as for a second
+resonance or a slow warming, and a network needs a plain difference equation to be added to.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import lfilter
 
 from kernloop.identification.budget import Budget, effort
-from kernloop.identification.delays import Structure, one_step_fits
-from kernloop.identification.held_out import Fold, Scored, handicapped, independent_readings, score
-from kernloop.identification.simulation_error import Fit, Window, at_rest, squared_error
-from kernloop.models.model import with_theta
+from kernloop.identification.held_out import (
+    Fold,
+    Scored,
+    growth_handicap,
+    handicapped,
+    independent_readings,
+    score,
+)
+from kernloop.identification.simulation_error import Fit, Window, at_rest, regressors, squared_error
+from kernloop.models.model import Model, linear_model, with_theta
 
 MAX_ORDER = 8
 STRICTNESS = 0.5  # of the handicap: these blocks are long, and share little
-DELAY_PARAMETERS = 2  # what a guessed dead time counts for: it is the best of many
 ITERATIONS = 25
+TIME_CONSTANTS = (0, 1, 3, 10, 30, 100)  # in samples, of the filters for the first guesses
+
+
+class Structure(NamedTuple):
+    """y(k+1) from `order` past outputs, and `taps` values of each input from its delay back."""
+
+    order: int
+    taps: int
+    delays: tuple[int, ...]
+
+    def blank(self) -> Model:
+        terms = [(0, lag) for lag in range(self.order)]
+        for signal, delay in enumerate(self.delays, 1):
+            terms += [(signal, delay + tap) for tap in range(self.taps)]
+        return linear_model(terms, np.ones((1, len(terms))), np.zeros(1), len(self.delays))
 
 
 class OrderSearch:
@@ -32,52 +58,38 @@ class OrderSearch:
         return self.scores[structure]
 
     def error(self, structure: Structure) -> float:
-        """With its handicaps. An unstable mode multiplies it by its growth over the record."""
+        """With its handicaps."""
         scored = self.scored(structure)
-        radius = np.abs(np.roots([1, *-scored.model.theta[: structure.order]])).max(initial=0)
-        growth = (radius - 1) * max(len(window.measured) for window in self.folds[0].training)
-        return handicapped(scored, self.independent, STRICTNESS) * np.exp(
-            np.clip(growth - 0.5, 0, 50)
-        )
+        rows = max(len(window.measured) for window in self.folds[0].training)
+        error = handicapped(scored, self.independent, STRICTNESS)
+        return error * growth_handicap(scored.model, rows)
 
-    def likeliest(self, guesses: list[tuple[int, ...]]) -> Structure:
-        """The best of some guessed delays, without any delay that brings little."""
-        # A guess is the strongest tap, and the response may begin just before it.
-        best = self._least(
-            [Structure(2, 3, tuple(max(d - 1, 0) for d in guess)) for guess in guesses]
-        )
-        for j in range(len(best.delays)):
-            margin = np.exp(DELAY_PARAMETERS / self.independent + 0.01)
-            if self.budget.left > 0 and self.error(best.delayed(j, 0)) < margin * self.error(best):
-                best = best.delayed(j, 0)
-        return best
-
-    def best(self, delays: tuple[int, ...]) -> Structure:
-        """Raise the order until three in a row bring nothing, then drop the idle taps."""
+    def best(self, first: Structure) -> Structure:
+        """Raise the order until three in a row bring nothing. Each drops its idle taps."""
         rows = sum(len(window.measured) for window in self.folds[0].training)
-        latest = best = self._move_delays(Structure(1, 2, delays))
-        for order in range(2, MAX_ORDER + 1):
-            too_many = (order + 1) * (len(delays) + 1) > rows / 8
+        first = self._drop_delays(first)
+        best = self._drop_taps(first)
+        for order in range(first.order + 1, MAX_ORDER + 1):
+            too_many = (order + 1) * (len(first.delays) + 1) > rows / 8
             if order > best.order + 3 or too_many or (order > 2 and self.budget.left < 0):
                 break
-            guesses = [latest.delays, delays, (0,) * len(delays)]
-            latest = self._move_delays(
-                self._least([Structure(order, order + 1, d) for d in guesses])
-            )
-            best = self._least([best, self._drop_taps(latest)])
-        return self._drop_taps(best)
-
-    def plain(self, order: int, best: Structure) -> Structure:
-        """A structure of this order, with the shortest delays that are about as good as any."""
-        tried = [structure for structure in self.scores if structure.order == order] or [best]
-        ceiling = 1.05 * min(map(self.error, tried))
-        delays = min((s.delays for s in tried if self.error(s) <= ceiling), key=sum)
-        return Structure(order, max(order, 2), delays)
+            # The new poles and taps may take their time from the dead times.
+            sooner = tuple(max(delay - order + first.order, 0) for delay in first.delays)
+            fuller = self._least([Structure(order, order + 1, d) for d in (first.delays, sooner)])
+            best = self._least([best, self._drop_taps(fuller)])
+        return best
 
     def _least(self, structures: list[Structure]) -> Structure:
         for structure in structures:  # first, because scoring one can change every handicap
             self.scored(structure)
         return min(structures, key=self.error)
+
+    def _drop_delays(self, best: Structure) -> Structure:
+        """A dead time may have stood in for a lag that the estimator could not afford."""
+        for j in np.flatnonzero(best.delays) if len(best.delays) > 1 else ():
+            prompt = best._replace(delays=(*best.delays[:j], 0, *best.delays[j + 1 :]))
+            best = self._least([prompt, best]) if self.budget.left > 0 else best
+        return best
 
     def _drop_taps(self, best: Structure) -> Structure:
         while best.taps > 1 and self.budget.left > 0:
@@ -86,20 +98,6 @@ class OrderSearch:
             if (least := self._least([best, *fewer])) == best:
                 break
             best = least
-        return best
-
-    def _move_delays(self, best: Structure) -> Structure:
-        """A pattern search. A longer delay has to be clearly better, since it rules out more."""
-        for j in range(len(best.delays)):
-            step = max(best.delays[j] // 6, 1)
-            while step and self.budget.left > 0:
-                for change, share in ((-step, 0.999), (step, 0.99)):
-                    moved = best.delayed(j, max(best.delays[j] + change, 0))
-                    if self.error(moved) < share * self.error(best):
-                        best = moved
-                        break
-                else:
-                    step //= 2
         return best
 
     def _score(self, structure: Structure) -> Scored:
@@ -113,7 +111,7 @@ class OrderSearch:
 
     def _starts(self, structure: Structure, windows: list[Window]) -> Iterator[Fit]:
         """The best one-step fit, and the best model so far of this order or lower."""
-        guesses = [at_rest(model, windows) for model in one_step_fits(structure, windows)]
+        guesses = [at_rest(model, windows) for model in _one_step_fits(structure, windows)]
         yield min(guesses, key=lambda fit: squared_error(fit, windows))
         if known := [other for other in self.scores if other.order <= structure.order]:
             source = min(known, key=lambda other: self.scores[other].error)
@@ -126,3 +124,24 @@ class OrderSearch:
                 np.add.at(taps[j], np.clip(nearest, 0, structure.taps - 1), old)
             model = with_theta(structure.blank(), np.concatenate([poles, taps.ravel(), theta[-1:]]))
             yield at_rest(model, windows)
+
+
+def _one_step_fits(structure: Structure, windows: Sequence[Window]) -> Iterator[Model]:
+    """Least squares behind each low-pass filter, with unstable poles reflected inward.
+
+    Noise biases a one-step fit, and the right filter removes most of that bias.
+    """
+    blank, order = structure.blank(), structure.order
+    x = np.vstack([regressors(blank, window, window.measured) for window in windows])
+    y = np.vstack([window.measured[order:] for window in windows])
+    longest = max(len(window.measured) for window in windows)
+    for constant in (each for each in TIME_CONSTANTS if each <= longest / 15):
+        equations, pole = np.column_stack([x, np.ones(len(x)), y]), constant / (1 + constant)
+        for _ in range(min(order + 1, 3)):
+            equations = lfilter([1 - pole], [1, -pole], equations, axis=0)
+        triangle = np.asarray(np.linalg.qr(equations, mode="r"))
+        theta = np.linalg.lstsq(triangle[:, :-1], triangle[:, -1], rcond=1e-12)[0]
+        poles = np.roots([1, *-theta[:order]])
+        if (np.abs(poles) > 1).any():
+            theta[:order] = -np.poly(poles / np.maximum(np.abs(poles), 1) ** 2)[1:].real
+        yield with_theta(blank, theta)

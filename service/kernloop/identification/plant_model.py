@@ -1,7 +1,6 @@
 """Every kind of model on arrays: fit, predict, simulate."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Self, get_args
 
 import numpy as np
@@ -9,23 +8,21 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from kernloop.config import MAX_CHANNELS, Signal
+from kernloop.identification.choice import Choice
+from kernloop.identification.first_state import STILL, run_from_readings, with_inner_states
 from kernloop.identification.model_file import ModelFile
 from kernloop.identification.record import SHORTEST_SEGMENT, Record
 from kernloop.identification.report import STATE_ROWS
-from kernloop.identification.search import Finalist, Progress, Search
-from kernloop.identification.simulation_error import Limits, depth_of, regressors, run, state_from
-from kernloop.identification.step_test import StepTestSearch, count_steps
-from kernloop.models.inner import inner_states, reading_inner_states
-from kernloop.models.model import Model, predictions, rescaled
+from kernloop.identification.search import Finalist, Progress
+from kernloop.identification.simulation_error import Limits, depth_of, regressors
+from kernloop.models.inner import reading_inner_states
+from kernloop.models.model import predictions, rescaled
 from kernloop.models.rational_equation import equation
 from kernloop.names import KindName
 from kernloop.runtime.state import Matrix
 
 FEWEST_ROWS = 60
-MOST_REFITS = 12
-UNMOVED = 0.01  # of half an input's range
-STILL = 0.06  # of half an output's range: about the most noise on a plant at rest
-CLEARLY = 0.6  # of the process model's error: higher lets a network trace a drift
+CLEARLY = 0.6  # of the estimator's error: higher lets a network trace a drift
 STRAY = 0.1  # of the output's range: higher trusts a network further from what it saw
 RUNAWAY = 3.0  # ranges of the output outside its range
 
@@ -39,11 +36,11 @@ class PlantModel:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
         self.comparison: list[Finalist] = []  # after `fit`: the best of each kind, the chosen first
+        self.is_unstable = False  # after `fit`: the plant was held by feedback, and has no free run
         signals = file.outputs + file.inputs
         self._offset = np.array([(signal.min + signal.max) / 2 for signal in signals])
         self._scale = np.array([signal.span / 2 for signal in signals])
-        self._whole = rescaled(file.to_model(), self._offset, self._scale)
-        self._model = reading_inner_states(self._whole)
+        self._model = rescaled(file.to_model(), self._offset, self._scale)
         limits = np.array(file.sampling.saturation or [(None, None)] * len(file.outputs), float)
         bounds = np.where(np.isnan(limits), [-np.inf, np.inf], limits)
         self._limits = Limits(bounds, file.sampling.overflow)
@@ -64,27 +61,24 @@ class PlantModel:
         if kind not in (None, *get_args(KindName)):
             raise ValueError(f"the kind of model is one of {', '.join(get_args(KindName))}")
 
-        def best_of(search: Search | StepTestSearch) -> Self | None:
-            sampling, named = search.sampling, names is not None
-            period = sample_time and sample_time * sampling.stride
-            for choice in islice(search.choices(), MOST_REFITS):
-                fitted = cls(ModelFile.of(choice.model, signals, period, named, sampling))
-                if fitted._stays_near(record):
-                    others = [best for best in search.comparison() if best.kind != choice.kind]
-                    fitted.comparison = [choice, *others]
-                    return fitted
-            return None
-
         # One thread, so that sums do not depend on the cores. Trials that overflow simply lose.
         with threadpool_limits(1), np.errstate(all="ignore"):
-            steps = count_steps(record)
-            chosen = best_of(StepTestSearch(record, kind)) if steps else None
-            if chosen is None or steps > 1:  # further steps may show more
-                search = Search(record, kind, progress)
-                progress(0.95, "final fit")
-                general = best_of(search)
-                if chosen is None or (general and general._beats(chosen, record)):
-                    chosen = general
+            choice, chosen = Choice(record, kind, progress), None
+            period, named = sample_time and sample_time * choice.sampling.stride, names is not None
+
+            def build(finalist: Finalist) -> Self:
+                fitted = cls(ModelFile.of(finalist.model, signals, period, named, choice.sampling))
+                others = [best for best in choice.comparison() if best.kind != finalist.kind]
+                fitted.comparison, fitted.is_unstable = [finalist, *others], choice.is_unstable
+                return fitted
+
+            first = next(map(build, choice.firsts()), None)
+            if first and (choice.is_unstable or first._stays_near(record)):
+                chosen = first
+            progress(0.95, "final fit")
+            rival = next((m for m in map(build, choice.rivals()) if m._stays_near(record)), None)
+            if rival and not (chosen and choice.is_step_test and not rival._beats(chosen, record)):
+                chosen = rival
         if chosen is None:
             raise ValueError(
                 f"every {kind or 'kind of'} model diverged on this record: the plant may be "
@@ -95,11 +89,12 @@ class PlantModel:
     def predict(self, u: ArrayLike, y: ArrayLike) -> Matrix:
         """Each row of y from the readings before it. NaN where too few of those are known."""
         record = self._sampled(_record(u, y, self.file))
+        flat = reading_inner_states(self._model)
         predicted, depth = np.full(record.y.shape, np.nan), depth_of(self._model)
         for segment in record.segments(depth + 1):
             window = record.window(segment, 0, segment.stop - segment.start, self._limits)
-            x = regressors(self._model, window, record.y[segment])
-            predicted[segment][depth:] = predictions(self._model, x)
+            x = regressors(flat, with_inner_states(self._model, window), record.y[segment])
+            predicted[segment][depth:] = predictions(flat, x)
         return self._as_rows(predicted, len(np.asarray(u)))
 
     def simulate(self, u: ArrayLike, y: ArrayLike, state_rows: int = STATE_ROWS) -> Matrix:
@@ -111,22 +106,12 @@ class PlantModel:
         read = np.full(record.y.shape, np.nan)
         for segment in record.segments(1):
             read[segment][:state_rows] = record.y[segment][:state_rows]
-        record, model = self._sampled(Record(read, record.u)), self._model
-        depth, limits = depth_of(model), self._limits.rescaled(self._offset, self._scale)
+        record = self._sampled(Record(read, record.u))
+        limits = self._limits.rescaled(self._offset, self._scale)
         simulated = np.full(record.y.shape, np.nan)
-        for segment in record.segments(depth + 1):
-            known = np.flatnonzero(np.isfinite(record.y[segment]).any(axis=1))[-1] + 1
-            # The first rows answer inputs from before the record, so start later where possible.
-            start = int(
-                min(model.lag.max() + 1 - depth, known // 2, segment.stop - segment.start - depth)
-            )
-            window = record.window(segment, start, segment.stop - segment.start, limits)
-            first = window.first(max(known - start, depth + 1))
-            simulated[segment][start:] = run(model, window, state_from(model, first).states[0])
-            simulated[segment][:start] = record.window(segment, 0, known, limits).measured[:start]
-            rested = _from_rest(model, record, segment, limits)
-            if _explains(rested, simulated[segment], record.y[segment]):
-                simulated[segment] = rested
+        for segment in record.segments(depth_of(self._model) + 1):
+            window = record.window(segment, 0, segment.stop - segment.start, limits)
+            simulated[segment] = run_from_readings(self._model, window)
         return self._as_rows(simulated, len(read))
 
     def __str__(self) -> str:
@@ -137,13 +122,9 @@ class PlantModel:
         return equation(self.file.to_model(), names)
 
     def _sampled(self, record: Record) -> Record:
-        """As the model reads it. Inner states follow the inputs, from rest after each gap."""
+        """As the model reads it."""
         record = record.thinned(self.file.sampling.stride).rescaled(self._offset, self._scale)
-        y, u = record.led() if self.file.sampling.lead else record
-        states = np.full((len(u), len(self._whole.inner)), np.nan)
-        for segment in Record(u, u).segments(1) if states.size else ():
-            states[segment] = inner_states(self._whole, u[segment])
-        return Record(y, np.hstack([u, states]))
+        return record.led() if self.file.sampling.lead else record
 
     def _as_rows(self, y: Matrix, rows: int) -> Matrix:
         """From the model's samples and scale to the record's."""
@@ -181,24 +162,6 @@ class PlantModel:
         outputs = record.y.shape[1]
         distance = np.abs(simulated[whole] - self._offset[:outputs]) / self._scale[:outputs]
         return bool((distance < 1 + 2 * RUNAWAY).all())
-
-
-def _from_rest(model: Model, record: Record, segment: slice, limits: Limits) -> Matrix:
-    """The run from a flat start, at the mean of the readings before any input first moves."""
-    window = record.window(segment, 0, segment.stop - segment.start, limits)
-    moved = (np.abs(window.u - window.u[0]) > UNMOVED).any(axis=1)
-    weight = window.weight * (np.cumsum(moved) == 0)[:, None]
-    if not (weight.sum(axis=0) > 1).all():
-        return np.full(window.measured.shape, np.nan)
-    level = np.average(window.measured, 0, weight)
-    return run(model, window, np.tile(level, (depth_of(model), 1)))
-
-
-def _explains(rested: Matrix, fitted: Matrix, y: Matrix) -> bool:
-    """Whether a start at rest will do. A fitted state takes slow noise for a rate, and coasts."""
-    read = np.isfinite(y)
-    at_rest, free = (np.sqrt(np.mean((run - y)[read] ** 2)) for run in (rested, fitted))
-    return bool(at_rest < min(STILL, 5 * free))
 
 
 def _record(u: ArrayLike, y: ArrayLike, file: ModelFile | None = None, pad: bool = False) -> Record:

@@ -39,7 +39,8 @@ class Record(NamedTuple):
             column[~known] = (
                 np.interp(np.flatnonzero(~known), rows, column[rows]) if rows.size else 0
             )
-        return Window(np.ascontiguousarray(self.u[segment]), start, measured, read * 1.0, limits)
+        u = np.ascontiguousarray(self.u[segment])
+        return Window(u, start, measured, read * 1.0, limits, (segment.start or 0) + start)
 
     def windows(self, rows: int, lead_in: int, limits: Limits) -> list[Window]:
         """At most about `rows` rows to fit on, spread over the record, where its inputs move.

@@ -1,26 +1,35 @@
-"""From a record to one model: the linear parts, a race for each kind of network, and the choice."""
+"""The last stage, which a loop has no time for: models that may beat the estimator's free run.
+
+They are linear parts of more poles, and a race for each kind of network. All are fitted by their
+free run. They work on signals with zero mean and unit variance.
+"""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from kernloop.identification.budget import Budget
 from kernloop.identification.committee import imitate
+from kernloop.identification.drift import with_any_drift
+from kernloop.identification.estimated import Estimated
 from kernloop.identification.final_fit import final_fit, mean_model
 from kernloop.identification.held_out import (
+    LEAST_HANDICAP,
+    NEGLIGIBLE,
     Scored,
     error_of_changes,
     errors_by_output,
+    growth_handicap,
     restarted_error,
+    whitened_error,
 )
-from kernloop.identification.linear_parts import FIT_READINGS, LinearParts
-from kernloop.identification.model_file import Sampling
+from kernloop.identification.linear_parts import LinearParts
 from kernloop.identification.networks import Race
-from kernloop.identification.record import Record, saturation
-from kernloop.identification.simulation_error import Fit, Limits, depth_of, regressors, run
+from kernloop.identification.simulation_error import Fit, depth_of, regressors, run
 from kernloop.identification.upsets import error_after_upsets
-from kernloop.models.model import Kind, Model, rescaled
+from kernloop.models.model import Kind, Model
 from kernloop.names import KindName
 from kernloop.runtime.state import Vector
 
@@ -30,7 +39,12 @@ NETWORKS: tuple[KindName, ...] = ("mlp", "kpca", "rbf", "rational")
 EFFORT_BY_ROWS = (1000, 10_000), (10.0, 55.0)
 RIVALRY, MOST_RIVALS = 1.5, 9  # a rival's error is at most this many times the winner's
 DRIFT_PARAMETERS, LEAST_DRIFT_SHARE = 6, 0.8  # what tracing a drift can gain on changes
-LEAD_SHARE = 0.75  # under feedback u(k) echoes y(k)'s noise, so reading it must pay off clearly
+LEAD_SHARE = 0.75  # of the error: higher takes feedback that went unseen for a logger's habit
+MARGIN_PARAMETERS = 2  # the handicap of every rival. Less would replace the first model by chance.
+# Shares of the first model's errors. Higher lets in more rivals that are no truer.
+UNDER_FEEDBACK, BY_CHANCE = 0.93, 0.99  # of its whitened error
+BEYOND_DRIFT = 0.8  # of its held-out error
+MOST_CHOICES = 12  # each costs a final fit
 
 
 class Entry(NamedTuple):
@@ -45,48 +59,43 @@ class Entry(NamedTuple):
 
 class Finalist(NamedTuple):
     kind: KindName
-    model: Model  # in the user's units
+    model: Model
     held_out_rmse: Vector
 
 
 class Search:
-    """Works on signals with zero mean and unit variance."""
-
-    def __init__(self, record: Record, kind: KindName | None, progress: Progress) -> None:
-        self.kind, self.outputs = kind, record.y.shape[1]
-        limits = np.array([saturation(column) for column in record.y.T])
-        stride = record.widest_stride(FIT_READINGS // self.outputs)
-        record = record.thinned(stride)
-        self.offset = np.nanmean(np.hstack(record), axis=0)
-        self.scale = np.nanstd(np.hstack(record), axis=0) + 1e-300
-        record = record.rescaled(self.offset, self.scale)
-        scaled = Limits(limits).rescaled(self.offset, self.scale)
-        total = float(np.interp(len(record.y), *EFFORT_BY_ROWS))
-        self.budget = Budget(total)
+    def __init__(
+        self,
+        first: Estimated,
+        kind: KindName | None,
+        units: tuple[Vector, Vector],
+        progress: Progress,
+    ) -> None:
+        """units are the offset and the scale that turn the signals back into the user's."""
+        total = float(np.interp(len(first.record.y), *EFFORT_BY_ROWS))
+        self.first, self.kind, self.budget = first, kind, Budget(total)
 
         def announce(stage: str) -> None:
             progress(min(0.05 + 0.95 * (1 - self.budget.left / total), 0.95), stage)
 
         kinds = [name for name in NETWORKS if kind in (None, name)]
-        for lead in (False, True):
-            announce("delays and orders")
-            self.parts = LinearParts(
-                record.led() if lead else record, scaled, self.budget.part(0.2)
-            )
-            self.races = [Race(name, self.parts, self.offset, self.scale) for name in kinds]
+        may_lead = not first.estimate.is_under_feedback  # there u(k) echoes the noise of y(k)
+        for self.lead in (False, True):
+            if self.lead:
+                self.first = Estimated(first.record.led(), first.limits)
+            self.parts = LinearParts(self.first, self.budget.part(0.2))
+            self.races = [Race(name, self.parts, *units) for name in kinds]
             bases = list(range(len(self.parts.candidates)))
             for race in self.races[:1]:
                 announce(race.kind)
                 race.start(bases, self.budget.part(0.2))
                 race.go_on(self.budget.part(0.12))
             best = min(self._entries(), key=lambda entry: entry.scored.error)
-            if lead or not self._needs_lead(best.scored.fits[0]):
+            if self.lead or not (may_lead and self._needs_lead(best.scored.fits[0])):
                 break
         self._finish_races(announce)
-        bounds = np.where(np.isfinite(limits), limits, None).tolist()  # type: ignore[call-overload]
-        self.sampling = Sampling(
-            stride=stride, lead=lead, saturation=bounds, overflow=self.parts.limits.overflow
-        )
+        self.first_model, errors = with_any_drift(self.first, self.parts)
+        self.first_errors = errors / self.parts.weight
 
     def comparison(self) -> list[Finalist]:
         """The best of each kind, as it stood in the race."""
@@ -96,6 +105,24 @@ class Search:
         return [self._finalist(entry, entry.scored.model) for entry in best.values()]
 
     def choices(self) -> Iterator[Finalist]:
+        """Those that clearly beat the estimator's model, best first."""
+        parts, first = self.parts, self.first
+        margin = np.exp(-MARGIN_PARAMETERS * (1 / parts.independent + LEAST_HANDICAP))
+        to_beat = np.linalg.norm(parts.weight * self.first_errors)
+        least_whitened = first.whitened_error(parts.windows)
+        for choice in islice(self._choices(), MOST_CHOICES):
+            error = np.linalg.norm(parts.weight * choice.held_out_rmse) + NEGLIGIBLE
+            if not error < margin * to_beat:
+                return
+            # A free run can gain by echoing the feedback, or by tracing a drift with a slow pole.
+            whitened = whitened_error(choice.model, parts.windows) / least_whitened
+            if first.estimate.is_under_feedback and not whitened < UNDER_FEEDBACK:
+                continue
+            if choice.kind == "linear" and error > BEYOND_DRIFT * to_beat and whitened > BY_CHANCE:
+                return
+            yield choice
+
+    def _choices(self) -> Iterator[Finalist]:
         """Best first, each fitted to all the data. Those that do not recover come last."""
         if (student := self._student()) and self._recovers(student[1]):
             yield self._finalist(*student)
@@ -119,7 +146,7 @@ class Search:
         """From upsets, about as well as the linear model does."""
         window = max(self.parts.windows, key=lambda window: len(window.measured))
         if model.kind == Kind.LINEAR:
-            return True
+            return growth_handicap(model, len(window.measured)) == 1
         linear = error_after_upsets(self.parts.candidates[0].model, window)
         return error_after_upsets(model, window) <= 1.5 * linear
 
@@ -180,8 +207,7 @@ class Search:
 
     def _finalist(self, entry: Entry, model: Model) -> Finalist:
         errors = errors_by_output(entry.scored.fits, self.parts.folds) / self.parts.weight
-        in_users_units = rescaled(model, -self.offset / self.scale, 1 / self.scale)
-        return Finalist(entry.kind, in_users_units, errors * self.scale[: self.outputs])
+        return Finalist(entry.kind, model, errors)
 
     def _needs_lead(self, fit: Fit) -> bool:
         """Whether much of the error is explained by the input on the very same row."""

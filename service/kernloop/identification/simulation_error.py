@@ -44,10 +44,12 @@ class Window(NamedTuple):
     measured: Matrix  # (rows, outputs), finite
     weight: Matrix  # (rows, outputs): 0 where there is no reading, or where it is held out
     limits: Limits
+    row: int = 0  # of the record, at which `measured` begins
 
     def after(self, rows: int) -> "Window":
         measured, weight = self.measured[rows:], self.weight[rows:]
-        return self._replace(start=self.start + int(rows), measured=measured, weight=weight)
+        start, row = self.start + int(rows), self.row + int(rows)
+        return self._replace(start=start, row=row, measured=measured, weight=weight)
 
     def first(self, rows: int) -> "Window":
         return self._replace(measured=self.measured[:rows], weight=self.weight[:rows])
