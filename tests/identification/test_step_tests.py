@@ -79,3 +79,9 @@ def test_a_staircase_still_shows_a_nonlinearity():
     y = lag(u**2 / 10, 15, 3)
     model = PlantModel.fit(u, y + noise(len(u), 0.02))
     assert model.simulate(u, y[:30])[:, 0] == pytest.approx(y, abs=0.3)
+
+
+def test_a_log_that_is_mostly_dead_time_gives_that_dead_time():
+    u = 10.0 * (np.arange(400) >= 10)
+    model = PlantModel.fit(u, 2 * lag(u, 20, 220) + noise(400, 0.05))
+    assert model.file.terms == [(0, 0), (1, 220)]

@@ -101,7 +101,7 @@ class OutputProblem:
             variances=np.zeros((16, len(y))),
         )
         self.signs, self.omega, self.readings = signs, omega, float(data.weights[kept] @ seen)
-        self.longest_delay = min(data.first - 4.0, 0.4 * len(y))
+        self.longest_delay = min(data.first - 4.0, (0.4 if self.is_upset else 0.9) * len(y))
         moved = np.ptp(data.signals[data.first + kept - 1], axis=0) > 1e-6
         self.drivers = [j for j in range(data.outputs, len(moved)) if moved[j]]
         # Third differences leave little but the sensor's noise: their variance is 20 times its own.
@@ -118,8 +118,6 @@ class OutputProblem:
         table, scale = np.zeros((5, *fit.theta.shape)), -np.log(self.omega)
         table[:, NOISE] = np.transpose([[0.0, 5.0, 4.0, -40.0, 2.0]])
         table[0, NOISE], table[1, NOISE, -2:] = self.first_noise - [0, 3, 3, 3, 3, 2, 0], 2.0
-        if not self.is_upset:
-            table[4, NOISE, 1:] = table[3, NOISE, 1:]
         lag = [1.0, np.log(FASTEST_LAG), np.log(SLOWEST_LAG)]
         table[:, SHARED:, :6] = np.transpose(
             [
@@ -131,6 +129,9 @@ class OutputProblem:
                 [scale - 1.5, 1.5, *lag],
             ]
         )[:, None]
+        if not self.is_upset:
+            table[4, NOISE, 1:] = table[3, NOISE, 1:]
+            table[1, SHARED:, DELAY] = self.longest_delay + 1  # a step test may be mostly dead time
         for row in np.flatnonzero(fit.shapes[:, FORM] == Form.RESONANT).tolist():
             table[:, row, LAG_2] = 0.5, 0.3, 0.2, -0.5 if row == SHARED else 0.01, 0.999
             table[(0, 3), row, LAG_1] = scale, -1.0  # up to near the Nyquist frequency
