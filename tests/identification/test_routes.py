@@ -17,6 +17,13 @@ from tests.identification.processes import (
     warm_started,
 )
 
+CONFIG = LoopConfig(
+    mode="auto",
+    sample_time=1.0,
+    inputs=[{"name": "u", "min": -1, "max": 1, "safe": 0}],
+    outputs=[{"name": "y", "min": -1, "max": 1}],
+)
+
 
 def lag(u, time_constant, dead_time=0):
     pole = np.exp(-1 / time_constant)
@@ -114,8 +121,11 @@ def test_a_load_that_strikes_during_a_few_steps_does_not_spoil_the_gain():
 
 
 def test_a_step_that_nothing_answers_starts_no_loop():
+    u, y = 1.0 * (np.arange(400) > 40), lag(noise(400, 0.3), 4)
     with pytest.raises(ValueError, match="does not answer"):
-        warm_started(10.0 * (np.arange(400) > 40), lag(noise(400, 1.0), 4))
+        warm_started(u, y)
+    with pytest.raises(ValueError, match="none of the loop's inputs moves"):
+        PlantModel.fit(u, y, sample_time=1.0).file.for_loop(CONFIG)
 
 
 def test_a_plant_that_warms_up_keeps_its_lag_and_a_run_follows_its_level():
@@ -126,13 +136,7 @@ def test_a_plant_that_warms_up_keeps_its_lag_and_a_run_follows_its_level():
     model = PlantModel.fit(*plant(0, np.linspace(0, 0.1, 500)), "linear", 1.0)
     u, y = plant(1, np.linspace(0.1, 0.2, 500))
     assert np.abs(model.simulate(u, y)[:, 0] - y).mean() < 0.02
-    config = LoopConfig(
-        mode="auto",
-        sample_time=1.0,
-        inputs=[{"name": "u", "min": -1, "max": 1, "safe": 0}],
-        outputs=[{"name": "y", "min": -1, "max": 1}],
-    )
-    loop, moves = Loop(config, *model.file.for_loop(config)), np.zeros(81)
+    loop, moves = Loop(CONFIG, *model.file.for_loop(CONFIG)), np.zeros(81)
     for k in range(80):
         moves[k] = loop.step([0.2 + lag(moves, 4, 2)[k]], [0.5]).u[0]
     assert 0.2 + lag(moves, 4, 2)[30:80] == pytest.approx(0.5, abs=0.01)

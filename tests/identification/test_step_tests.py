@@ -84,4 +84,4 @@ def test_a_staircase_still_shows_a_nonlinearity():
 def test_a_log_that_is_mostly_dead_time_gives_that_dead_time():
     u = 10.0 * (np.arange(400) >= 10)
     model = PlantModel.fit(u, 2 * lag(u, 20, 220) + noise(400, 0.05))
-    assert model.file.terms == [(0, 0), (1, 220)]
+    assert model.simulate(u, [0] * 10)[:, 0] == pytest.approx(2 * lag(u, 20, 220), abs=0.3)

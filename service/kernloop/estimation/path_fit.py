@@ -131,7 +131,6 @@ class OutputProblem:
         )[:, None]
         if not self.is_upset:
             table[4, NOISE, 1:] = table[3, NOISE, 1:]
-            table[1, SHARED:, DELAY] = self.longest_delay + 1  # a step test may be mostly dead time
         for row in np.flatnonzero(fit.shapes[:, FORM] == Form.RESONANT).tolist():
             table[:, row, LAG_2] = 0.5, 0.3, 0.2, -0.5 if row == SHARED else 0.01, 0.999
             table[(0, 3), row, LAG_1] = scale, -1.0  # up to near the Nyquist frequency

@@ -167,7 +167,7 @@ def _in_units(data: Dataset, centre: Vector, half: Vector) -> Dataset:
     return replace(
         data,
         signals=(data.signals - centre) / half,
-        weights=1.0 * (data.weights > 0),
+        weights=np.where(data.weights > 0, 1.0, 0.0),
         scale=first_scale(len(data.weights)),
         sensor_floor=np.full(data.outputs, LEAST_NOISE**2),
         is_offline=True,
@@ -187,12 +187,9 @@ def _free_run_fit(data: Dataset, signs: Matrix, may_own: bool) -> tuple[Linear, 
     starts = [replace(data, upsets=upsets) for upsets in (Upsets.NONE, Upsets.FADING)]
     fits = [fit_paths(start, signs, [], True, may_own, False) for start in starts]
     errors = [innovations(*each) for each in min(fits, key=_cost).searches]
-    share = min(np.mean([independent_errors(each) / len(each) for each in errors]), 1.0)
+    share = min(float(np.mean([independent_errors(each) / len(each) for each in errors])), 1.0)
     starts = [replace(start, weights=share * start.weights) for start in starts]
-    rested, fading = (
-        fit_paths(start, signs, fit.paths, True, may_own, False)
-        for start, fit in zip(starts, fits, strict=True)
-    )
+    rested, fading = (fit_paths(start, signs, [], True, may_own, False) for start in starts)
     is_fading = _cost(fading) + (1 + UNUSUAL) * PRICE * data.outputs < _cost(rested)
     return (fading, starts[1]) if is_fading else (rested, starts[0])
 

@@ -40,7 +40,8 @@ class LinearParts:
         searches, best = [], []
         for i, guess in enumerate(guesses):
             searches.append(self._search(i, self.lead_in, budget.part(0.7 / (outputs - i))))
-            best.append(searches[i].best(guess))
+            guesses[i] = searches[i].drop_delays(guess)
+            best.append(searches[i].best(guesses[i]))
         errors = [searches[i].scored(best[i]).error for i in range(outputs)]
         self.weight = 1 / np.clip(errors, LEAST_ERROR, 1)
         self.independent = float(np.mean([search.independent for search in searches]))

@@ -156,6 +156,8 @@ class ModelFile(Settings):
         inputs = self._places("input", self.inputs, driving, len(config.inputs))
         place = outputs + [len(outputs) + i for i in inputs]
         model = self._build(place, len(config.inputs), len(config.disturbances))
+        if not np.isin(model.signal - model.outputs, range(model.inputs)).any():
+            raise ValueError("in this model none of the loop's inputs moves an output")
         return model, multiple * config.sample_time
 
     def _places(self, role: str, ours: list[Signal], loops: list[Signal], needed: int) -> list[int]:

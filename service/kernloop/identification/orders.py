@@ -24,6 +24,7 @@ from kernloop.models.model import Model, linear_model, with_theta
 
 MAX_ORDER = 8
 STRICTNESS = 0.5  # of the handicap: these blocks are long, and share little
+DELAY_PARAMETERS = 2  # what a dead time counts for: it is the best of many
 ITERATIONS = 25
 TIME_CONSTANTS = (0, 1, 3, 10, 30, 100)  # in samples, of the filters for the first guesses
 
@@ -67,7 +68,6 @@ class OrderSearch:
     def best(self, first: Structure) -> Structure:
         """Raise the order until three in a row bring nothing. Each drops its idle taps."""
         rows = sum(len(window.measured) for window in self.folds[0].training)
-        first = self._drop_delays(first)
         best = self._drop_taps(first)
         for order in range(first.order + 1, MAX_ORDER + 1):
             too_many = (order + 1) * (len(first.delays) + 1) > rows / 8
@@ -84,11 +84,14 @@ class OrderSearch:
             self.scored(structure)
         return min(structures, key=self.error)
 
-    def _drop_delays(self, best: Structure) -> Structure:
+    def drop_delays(self, best: Structure) -> Structure:
         """A dead time may have stood in for a lag that the estimator could not afford."""
+        self.scored(best)  # first, because scoring one can change every handicap
         for j in np.flatnonzero(best.delays) if len(best.delays) > 1 else ():
             prompt = best._replace(delays=(*best.delays[:j], 0, *best.delays[j + 1 :]))
-            best = self._least([prompt, best]) if self.budget.left > 0 else best
+            if self.budget.left > 0:
+                ratio = self.error(prompt) / self.error(best)
+                best = prompt if np.log(ratio) < DELAY_PARAMETERS / self.independent else best
         return best
 
     def _drop_taps(self, best: Structure) -> Structure:

@@ -63,22 +63,22 @@ class PlantModel:
 
         # One thread, so that sums do not depend on the cores. Trials that overflow simply lose.
         with threadpool_limits(1), np.errstate(all="ignore"):
-            choice, chosen = Choice(record, kind, progress), None
-            period, named = sample_time and sample_time * choice.sampling.stride, names is not None
-
-            def build(finalist: Finalist) -> Self:
-                fitted = cls(ModelFile.of(finalist.model, signals, period, named, choice.sampling))
-                others = [best for best in choice.comparison() if best.kind != finalist.kind]
-                fitted.comparison, fitted.is_unstable = [finalist, *others], choice.is_unstable
-                return fitted
-
-            first = next(map(build, choice.firsts()), None)
-            if first and (choice.is_unstable or first._stays_near(record)):
-                chosen = first
+            choice, named = Choice(record, kind, progress), names is not None
+            period = sample_time and sample_time * choice.sampling.stride
             progress(0.95, "final fit")
-            rival = next((m for m in map(build, choice.rivals()) if m._stays_near(record)), None)
-            if rival and not (chosen and choice.is_step_test and not rival._beats(chosen, record)):
-                chosen = rival
+            chosen: Self | None = None
+            # The estimator's model if it is sound, and then the first sound rival in its place.
+            for finalists in choice.firsts(), choice.rivals():
+                for finalist in finalists:
+                    fitted = cls(
+                        ModelFile.of(finalist.model, signals, period, named, choice.sampling)
+                    )
+                    others = [best for best in choice.comparison() if best.kind != finalist.kind]
+                    fitted.comparison, fitted.is_unstable = [finalist, *others], choice.is_unstable
+                    if choice.is_unstable or fitted._stays_near(record):
+                        if not (chosen and choice.is_step_test) or fitted._beats(chosen, record):
+                            chosen = fitted
+                        break
         if chosen is None:
             raise ValueError(
                 f"every {kind or 'kind of'} model diverged on this record: the plant may be "
