@@ -35,3 +35,16 @@ assert compiled() == ready, compiled() - ready
 
 def test_a_loops_life_needs_no_kernel_that_the_warm_up_left_out():
     subprocess.run([sys.executable, "-c", A_LOOPS_LIFE], check=True, timeout=900)
+
+
+def test_the_engine_loads_none_of_the_libraries_that_would_swell_it():
+    program = """
+import sys
+import kernloop.engine.serving.server
+from kernloop.engine.warm_up import warm_up
+
+warm_up()
+heavy = {"scipy.signal", "scipy.stats", "pandas", "matplotlib"} & sys.modules.keys()
+assert not heavy, heavy
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=900)
