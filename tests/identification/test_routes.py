@@ -11,7 +11,9 @@ from kernloop.identification.plant_model import PlantModel
 from tests.estimation.known import COUPLED, respond, steps
 from tests.identification.processes import (
     PROCESSES,
+    Process,
     error_of,
+    lags,
     log_of,
     rise_of,
     warm_started,
@@ -90,6 +92,12 @@ def test_the_kpca_nn_start_finds_the_same_lag_and_dead_time():
     file, found = PlantModel.fit(u, y, "linear").file, np.abs(model.matrix[0]) > 0.01
     assert np.c_[model.signal, model.lag][found].tolist() == [[0, 0], [1, 7]]
     assert model.matrix[0, found] == pytest.approx(file.coefficients, abs=0.005)
+
+
+def test_an_overshoot_from_a_lead_is_not_taken_for_a_single_lag():
+    process = Process([3, 1], lags(1, 2), 0.5, 11)
+    model = warm_started(*log_of(process, "random steps"))
+    assert error_of(model, process, "random steps") < 0.01
 
 
 def test_the_ranges_of_a_loop_do_not_change_its_model():

@@ -125,6 +125,8 @@ class PathSearch:
             yield inverse if fit.shapes[lags, ORDER] > 1 else _changed(inverse, lags, *second)
             if self.problem.is_offline and fit.shapes[lags, ORDER] == 2:
                 yield _changed(inverse, lags, {ORDER: 3}, {LAG_3: np.log(0.4 * delay)})
+        if self.problem.is_offline and self.problem.is_upset and not fit.shapes[row, HAS_LEAD]:
+            yield from self._overshooting(fit, row, lags)
         if not self.problem.signs[driver] and not fit.shapes[lags, FORM]:
             yield self._turned_round(fit, row)
         sharing = np.count_nonzero(fit.shapes[FIRST_PATH:, ORDER] == 0)
@@ -134,6 +136,16 @@ class PathSearch:
             own = _changed(fit, row, {FORM: form * (form != Form.UNSTABLE), ORDER: count}, values)
             yield own
             yield from self._other_lags(own, row)
+
+    def _overshooting(self, fit: PathFit, row: int, lags: int) -> Iterator[PathFit]:
+        """A slow lag and a lead that nearly cancel. Neither would pay by itself."""
+        form, order = fit.shapes[lags, [FORM, ORDER]]
+        if form == Form.REAL and order < 3:
+            slow = fit.theta[lags, LAG_1] + np.log(3)
+            lead = np.exp(slow) * self.problem.omega
+            other = _changed(fit, lags, {ORDER: order + 1}, {LAG_1 + order: slow})
+            values = {GAIN: fit.theta[row, GAIN] / np.hypot(1, lead), LEAD: lead}
+            yield _changed(other, row, {HAS_LEAD: 1}, values)
 
     def _turned_round(self, fit: PathFit, row: int) -> PathFit:
         """What has been seen may be only the start of an inverse response."""
