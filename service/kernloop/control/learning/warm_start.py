@@ -57,12 +57,12 @@ class WarmStartJob:
         if config.controller.law == "kpca-nn" and config.model_kind == "mlp":
             model = warm_model(config, self.signals)
             return refit_of(ticket, design_for(model, config, 1))
-        return self.job().run()
+        return LogRefit(**vars(self.job())).run()
 
     def job(self) -> RefitJob:
         record, floor = self._record(), np.full(len(self.config.outputs), LEAST_NOISE**2)
         rows, ticket = record.k - record.memory, ticket_of(self.config)
-        return LogRefit(
+        return RefitJob(
             ticket,
             self.config,
             record,
