@@ -160,6 +160,11 @@ class Controller(Settings):
         description="`kpca-nn`: the most corrections on the model before a move. 0: none.",
     )
 
+    @property
+    def learns_in_place(self) -> bool:
+        """Whether the law changes its model at every sample, and runs no observer."""
+        return self.law == "kpca-nn"
+
     @field_validator("nominal_gain", mode="before")
     @classmethod
     def _one_number_is_one_by_one(cls, gain: object) -> object:

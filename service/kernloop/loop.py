@@ -18,7 +18,7 @@ from kernloop.control.learning.adoption import adopt, in_user_units
 from kernloop.control.learning.refit import Refit, RefitJob, design_of, refit_of
 from kernloop.control.learning.refitting import begin_test, cancel_refit, land_refit, pending_job
 from kernloop.control.learning.warm_start import WarmStartJob, make_warm_start, ticket_of
-from kernloop.control.loop_state import KPCA_NN, LoopState, make_loop_state, sizes_of
+from kernloop.control.loop_state import LoopState, make_loop_state, sizes_of
 from kernloop.control.program import segments_of
 from kernloop.control.reconfiguration import converted, reconfigured, whole_multiple
 from kernloop.control.step import advance
@@ -143,8 +143,8 @@ class Loop:
 
     def _remember(self, packed_design: bytes) -> None:
         packed_design = compressed(packed_design)
-        # The kpca-nn law learns in place, so its way back is the model as it arrived.
-        self._previous = packed_design if self.state.law == KPCA_NN else self._arrived
+        # For a law that learns in place, the way back is the model as it arrived.
+        self._previous = packed_design if self.config.controller.learns_in_place else self._arrived
         self._arrived = packed_design
 
     def _forget_a_failed_model(self) -> None:
@@ -203,7 +203,7 @@ class Loop:
         if not self._previous:
             raise ValueError("there is no earlier model to go back to")
         self._adopt(retuned(unpack(self._previous), self.config))
-        if self.state.law != KPCA_NN:
+        if not self.config.controller.learns_in_place:
             self._previous = b""
 
     def freeze(self, frozen: bool = True) -> None:

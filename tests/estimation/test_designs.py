@@ -9,8 +9,8 @@ from scipy.signal import freqz
 from kernloop.config import LoopConfig
 from kernloop.control.laws.pid import LARGEST_SENSITIVITY, robust_gains, unit_circle
 from kernloop.control.laws.predictive.economy import make_economy, revise_prices
-from kernloop.control.response import frequency_responses, growth_of, step_responses
 from kernloop.estimation.likelihood import first_noise
+from kernloop.estimation.linearised import frequency_responses, growth_of, step_responses
 from kernloop.estimation.state_space import make_state_space
 from tests.estimation.known import COUPLED, model_of, respond, transfer
 

@@ -7,8 +7,8 @@ import pytest
 
 from kernloop import Loop
 from kernloop.config import LoopConfig, ModelSettings
-from kernloop.control.response import step_responses
 from kernloop.estimation.likelihood import first_noise
+from kernloop.estimation.linearised import step_responses
 from kernloop.estimation.state_space import make_state_space
 from kernloop.identification.model_file import ModelFile
 from kernloop.identification.plant_model import PlantModel

@@ -7,8 +7,9 @@ from kernloop.control.laws.pid import Pid, tune_pid
 from kernloop.control.laws.predictive.plan import Predictive
 from kernloop.control.laws.predictive.tuning import output_weights, tune_predictive
 from kernloop.control.record import MAX_SETTLING_TICKS
-from kernloop.control.response import Response, growth_of, step_responses, summarise
+from kernloop.control.response import Response, summarise
 from kernloop.estimation.likelihood import first_noise
+from kernloop.estimation.linearised import growth_of, step_responses
 from kernloop.estimation.observer import Observer, make_observer
 from kernloop.estimation.state_space import Noise, Upset, make_state_space, per_source, sources_of
 from kernloop.models.model import Model, centre_of, jacobians, linear_model
@@ -34,6 +35,7 @@ class Trim(State):
     ramp: float = 1.0  # on how long a ramp of the setpoint is expected to go on
     pulse: float = 0.0  # not a factor: the time scales for which a step lasts, or 0 for good
     skew: float = 0.0  # not a factor: ticks by which the record may have made the model late
+    wander: float = 0.0  # not a factor: ticks by which the dead time has been seen to change
 
 
 class Provenance(State):
@@ -45,6 +47,7 @@ class Provenance(State):
     signs: Matrix  # (outputs, drivers) the directions that are beyond doubt, and else 0
     gain_errors: Matrix  # standard deviations of the steady gains, as shares; NaN if unknown
     doubt: float = 0.0  # the share by which a move may miss its aim, for all that is known
+    slew: Vector = np.zeros(0)  # (inputs,) the most that each can move in a tick; empty if unknown
     errors: Matrix  # (ticks ahead, outputs) RMS error of its forecasts; empty if never measured
 
 
@@ -95,6 +98,8 @@ def trimmed(design: Design, trim: Trim) -> Design:
     law.tuning.error_softness[:] *= trim.softness
     law.tuning.lookahead = round(trim.ramp * law.tuning.lookahead)
     law.economy.worth *= trim.move
+    if design.provenance.slew.size:
+        law.tuning.rate = np.minimum(law.tuning.rate, design.provenance.slew)
     observer = _observer_for(design.model, design.noise, design.response, trim)
     return design.replace(observer=observer, predictive=law, trim=trim)
 
@@ -160,8 +165,7 @@ def retuned(design: Design, config: LoopConfig) -> Design:
     """The same model, tuned for this configuration. Its observer keeps only its estimate."""
     old = design.observer
     new = make_design(design.model.copy(), design.noise, design.d_x, config, design.stride)
-    new = trimmed(new, design.trim)
+    new = trimmed(new.replace(provenance=design.provenance), design.trim)
     new.observer.usual_gain[:] = old.usual_gain
     new.observer.states[:] = new.observer.estimate[:] = old.estimate
-    new.provenance = design.provenance
     return new

@@ -8,9 +8,11 @@ from kernloop.config import LoopConfig
 from kernloop.control import views
 from kernloop.control.design import LOOK_AHEAD
 from kernloop.control.loop_state import LoopState
-from kernloop.control.response import step_responses, summarise
+from kernloop.control.response import summarise
 from kernloop.control.supervisor.sensors import noise_band
 from kernloop.estimation.kalman import next_state
+from kernloop.estimation.linearised import step_responses
+from kernloop.estimation.slew import NO_SLEW
 from kernloop.models.model import Kind, jacobians
 from kernloop.runtime.state import Matrix, Vector
 from kernloop_client.codes import Mode
@@ -78,6 +80,7 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
     reached = (steps / np.where(final == 0, np.inf, final) >= 1 - np.exp(-1)).argmax(axis=0)
     last = min(1.5 * settling + 2, len(steps) - 1)
     shown = np.unique(np.linspace(0, last, PLOTTED_POINTS).astype(int))
+    slew = known.slew if known.slew.size else np.full(m, NO_SLEW)
     return {
         "kind": Kind(space.model.kind).name.lower(),
         "outputs": [signal.name for signal in config.outputs],
@@ -89,6 +92,9 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
         "gain_errors": _table(np.abs(final) * _relative_errors(state), settles),
         "time_constants": _table((reached - onset - 0.5) * tick, settles & (final != 0)),
         "dead_times": _table(onset * tick, final != 0),
+        "slew_rates": values_of(
+            np.where(slew < NO_SLEW, slew * state.half[p : p + m] / tick, np.nan)
+        ),
         "step_responses": {
             "time": (shown * tick).tolist(),
             "values": [list(map(values_of, curves)) for curves in steps[shown].transpose(1, 2, 0)],

@@ -1,19 +1,15 @@
-"""A model's step responses about one operating point, and the few numbers that sum them up."""
+"""The few numbers that sum up a model's step responses."""
 
 import math
 
 import numpy as np
 
-from kernloop.estimation.state_space import StateSpace
 from kernloop.runtime.compiled import kernel
-from kernloop.runtime.linalg import clip
 from kernloop.runtime.state import Cube, IndexMatrix, Matrix, State, Vector
 
 SETTLED = 0.05
 FAR = 3.0  # an integrator counts as settled once a unit step has moved it this far
 FAR_GAIN = 10.0  # and so does a lag whose gain is this many times that
-SLOWEST_GROWTH = 0.003  # e-folds a tick: anything slower is as good as an integrator
-MOST_MODES = 150  # a model with longer lags of its outputs is not searched for unstable ones
 WORTHWHILE = 1.0  # effect times ticks, of a unit move, by which it has well repaid its travel
 
 
@@ -31,65 +27,12 @@ class Response(State):
 
 
 @kernel
-def _step_responses(space: StateSpace, slopes: Vector, steps: Cube) -> None:
-    model, outputs = space.model, space.d_x.shape[0]
-    for t in range(1, steps.shape[0]):
-        for link in range(slopes.size):
-            row, term = space.links[link, 0], space.links[link, 1]
-            variable, then = space.variable[term], t - 1 - model.lag[term]
-            if then >= 0 and variable < 0:
-                steps[t, row, model.signal[term] - outputs] += slopes[link]
-            elif then >= 0:
-                for j in range(steps.shape[2]):
-                    change = slopes[link] * steps[then, variable, j]
-                    steps[t, row, j] = clip(steps[t, row, j] + change, -1e9, 1e9)
-
-
-def _slopes(space: StateSpace, d_x: Matrix) -> Vector:
-    rows = np.vstack([d_x, space.model.inner.reshape(-1, d_x.shape[1])])
-    return rows[space.links[:, 0], space.links[:, 1]]
-
-
-def step_responses(space: StateSpace, d_x: Matrix, ticks: int) -> Cube:
-    """(ticks + 1, outputs, drivers) of the model whose Jacobian is d_x. The step is at tick 0."""
-    model = space.model
-    steps = np.zeros((ticks + 1, space.variables, model.inputs + model.disturbances))
-    _step_responses(space, _slopes(space, d_x), steps)
-    return steps[:, : model.outputs]
-
-
-def frequency_responses(space: StateSpace, d_x: Matrix, z: np.ndarray) -> np.ndarray:
-    """(points, outputs, drivers): the transfer functions at these points of the z-plane."""
-    model, size, (rows, terms) = space.model, space.variables, space.links[:, :2].T
-    columns = np.where(space.variable < 0, size + model.signal - model.outputs, space.variable)
-    table = np.zeros((size, size + model.inputs + model.disturbances, len(z)), complex)
-    late = z ** -(1.0 + model.lag[terms, None])
-    np.add.at(table, (rows, columns[terms]), _slopes(space, d_x)[:, None] * late)
-    table = table.transpose(2, 0, 1)
-    return np.linalg.solve(np.eye(size) - table[:, :, :size], table[:, :, size:])[
-        :, : model.outputs
-    ]
-
-
-@kernel
 def effect_after(response: Response, j: int, ticks: float) -> float:
     """Roughly how far a unit step of driver j has moved the outputs, that long after they start."""
     total = 0.0
     for i in range(response.gain.shape[0]):
         total += (response.gain[i, j] * ticks / (ticks + response.lag[i, j])) ** 2
     return math.sqrt(total)
-
-
-def growth_of(space: StateSpace, d_x: Matrix) -> float:
-    """E-folds a tick of the fastest mode, or 0 if none grows within any horizon."""
-    if space.loads > MOST_MODES:
-        return 0.0
-    matrix, slots = np.zeros((space.loads, len(space.scratch))), space.slot[space.links[:, 1]]
-    for (row, column), value in zip(space.entries, space.values[: space.constant], strict=False):
-        matrix[row : row + 1, column] = value
-    np.add.at(matrix, (space.links[:, 0], slots), _slopes(space, d_x))
-    growth = np.log(np.abs(np.linalg.eigvals(matrix[:, : space.loads])).max() + 1e-9)
-    return float(growth) if growth > SLOWEST_GROWTH else 0.0
 
 
 def summarise(steps: Cube, inputs: int, wanted: Vector, growth: float = 0.0) -> Response:

@@ -101,5 +101,6 @@ class Learned(TypedDict):
     gain_errors: list[Values]  # one standard deviation; None for a model from elsewhere
     time_constants: list[Values]
     dead_times: list[Values]
+    slew_rates: Values  # a second, for each input; None unless it was seen to be limited
     step_responses: StepResponses
     prediction_error: PredictionError

@@ -6,6 +6,7 @@
 """
 
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -21,18 +22,21 @@ from kernloop.estimation.likelihood import (
     start_fit,
     with_jumps_found,
 )
+from kernloop.estimation.linearised import growth_of
 from kernloop.estimation.networks import with_network
 from kernloop.estimation.path_fit import OutputProblem, PathFit, Paths, response_errors
 from kernloop.estimation.path_search import PathSearch
-from kernloop.estimation.paths import FIRST_PATH, GAIN, NOISE, SENSOR
+from kernloop.estimation.paths import FIRST_PATH, FORM, GAIN, NOISE, SENSOR, SHARED
 from kernloop.estimation.plausibility import is_plausible
 from kernloop.estimation.state_space import Noise
-from kernloop.models.model import Kind, Model
+from kernloop.models.model import Kind, Model, jacobians
 from kernloop.names import KindName
 from kernloop.runtime.state import Indices, Matrix, Vector
 
 ENTRY_PRICE = 10.0  # in -2 log-likelihood; a weight of a network, held by its ridge, costs 1
 NETWORK_PRICE = 0.05  # for each reading. A network is slower, and less sure beyond its data.
+MOST_SEARCHED = 24  # paths in a routine refit. More find a change of structure sooner.
+RUNAWAY = 0.02  # e-folds in a time scale. Less may be an integrator.
 REFUTED = 100.0  # in -2 log-likelihood
 SLOWER = 0.3  # of the loop's own frequency: where a model must hold too
 FEWEST_READINGS, FEWEST_SCALES = 50, 5  # for a network: in less, a transient passes for a bend
@@ -51,6 +55,10 @@ class Linear:
     responses: np.ndarray  # (frequencies, outputs, drivers) complex gains, at and below that pace,
     errors: np.ndarray  # and their standard deviations
     searches: list[tuple[PathSearch, PathFit]]
+
+    @property
+    def cost(self) -> float:
+        return sum(fit.cost for _, fit in self.searches)
 
     def doubt(self, outputs: Indices, inputs: int) -> float:
         """The share by which a move that is worked out on this model may miss its aim."""
@@ -77,10 +85,12 @@ def fit_paths(
     search: bool,
     may_own: bool,
     may_grow: bool,
+    turn: int | None = None,
 ) -> Linear:
     """signs (outputs, drivers) holds the directions that are beyond doubt, and else 0.
 
-    It starts from the paths that are known and, with `search`, from nothing as well.
+    It starts from the paths that are known and, with `search`, from nothing as well. A large
+    plant's refits take turns: each searches the structure of only a few outputs.
     """
     p, shape = data.outputs, signs.shape
     frequencies = np.array([1.0, SLOWER, 0.0]) / data.scale
@@ -88,15 +98,19 @@ def fit_paths(
     found = Linear(
         [], [], np.zeros(p), *tables, np.zeros((2, *shape), complex), np.zeros((2, *shape)), []
     )
+    searched = max(MOST_SEARCHED // shape[1], 1)
     for i in range(p):
         omega = frequencies[0]
         last = known[i].at(omega) if known else None
         problem = OutputProblem(data, i, np.pad(signs[i], (p, 0)), last)
         searcher = PathSearch(problem, may_own, may_grow)
-        starts = searcher.from_nothing() if search or not known else []
+        has_turn = turn is None or (i + turn * searched) % p < searched
+        starts = searcher.from_nothing() if (search and has_turn) or not known else []
         fits = [searcher.improve(min(starts, key=searcher.priced), 3)] if starts else []
+        if starts and may_grow and not fits[0].shapes[SHARED, FORM]:
+            fits.append(searcher.improve(min(starts[-2:], key=searcher.priced), 2))
         if last:
-            fits.append(searcher.improve(last, 1))
+            fits.append(searcher.improve(last, int(has_turn)))
         fit = min(fits, key=searcher.priced)
         plain = min(starts[:2], key=searcher.priced) if starts else fit
         plain = plain if set(plain.drivers) >= set(fit.drivers) else fit
@@ -161,14 +175,30 @@ def fit_whole(
             x = run_filter(resumed, data).x[data.restarts == 0]
             fits += [resumed] * is_plausible(resumed.model, x)
             bases = [resumed, *bases[1:]] if _priced(resumed, data) < _priced(best, data) else bases
-        grown = [
-            with_network(base, data, kind, settings, rng)
-            or with_network(_becalmed(base, data), data, kind, settings, rng)
-            for base in bases
-        ]
-        fits += [fit for fit in grown if fit]
-    fit = min(fits, key=lambda each: _priced(each, data))
+        starts = [(base, _becalmed(base, data)) for base in bases]
+        if linear.gain.size > MOST_SEARCHED:  # one, by turns
+            starts = [(starts[rng.integers(len(starts))][rng.integers(2)],)]
+        for tries in starts:
+            grown = (with_network(start, data, kind, settings, rng) for start in tries)
+            fits += islice(filter(None, grown), 1)
+    fits.sort(key=lambda each: _priced(each, data))
+    fit = next(fit for fit in fits if fit is best or _agrees(fit, best, linear, data))
     return replace(fit, noise=with_jump_sizes(fit, data))
+
+
+def _agrees(fit: Fit, paths: Fit, linear: Linear, data: Dataset) -> bool:
+    """Whether each output's clearest input acts as the paths say, and is as stable as they are."""
+    clearest = (np.abs(linear.gain) / linear.error)[:, : data.inputs].argmax(axis=1)
+    ways, growths = [], []
+    for each in fit, paths:
+        d_x = (
+            jacobians(each.model, run_filter(each, data).x[data.restarts == 0]).mean(axis=0)
+            if each.anchor.size
+            else each.model.matrix
+        )
+        ways.append((d_x * (each.model.signal == data.outputs + clearest[:, None])).sum(axis=1))
+        growths.append(growth_of(each.space, d_x, RUNAWAY / data.scale) > 0)
+    return bool((ways[0] * ways[1] >= 0).all()) and growths[0] == growths[1]
 
 
 def _becalmed(fit: Fit, data: Dataset) -> Fit:

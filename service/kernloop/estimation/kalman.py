@@ -80,11 +80,11 @@ def transition(entries: IndexMatrix, values: Vector, to: int, rows: Matrix, out:
 def sandwich(space: StateSpace, values: Vector, to: int, matrix: Matrix) -> None:
     """A symmetric matrix becomes F matrix F', or with to = 1, F' matrix F."""
     half = space.scratch
-    for _ in range(2):
-        transition(space.entries, values, to, matrix, half)
-        for a in range(half.shape[0]):
-            for b in range(half.shape[0]):
-                matrix[a, b] = half[b, a]
+    transition(space.entries, values, to, matrix, half)
+    for a in range(half.shape[0]):
+        for b in range(a):
+            half[a, b], half[b, a] = half[b, a], half[a, b]
+    transition(space.entries, values, to, half, matrix)
     for a in range(half.shape[0]):
         for b in range(a):
             matrix[b, a] = matrix[a, b]

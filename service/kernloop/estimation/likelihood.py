@@ -109,7 +109,8 @@ def solve_step(gram: Matrix, fit: Fit) -> Vector:
     )
     pull = np.zeros(model.theta.size)
     pull[model.first_weight :] = fit.anchor - model.theta[model.first_weight :]
-    matrix = gram[..., :-1, :-1] * (1 + 1e-13 * np.eye(pull.size)) + np.diag(precision)
+    matrix, diagonal = gram[..., :-1, :-1].copy(), np.arange(pull.size)
+    matrix[..., diagonal, diagonal] = (1 + 1e-13) * matrix[..., diagonal, diagonal] + precision
     return np.linalg.solve(matrix, (gram[..., :-1, -1] + precision * pull)[..., None])[..., 0]
 
 

@@ -15,13 +15,14 @@ from kernloop.models.kinds import GROW
 from kernloop.models.model import Kind, Model
 from kernloop.models.rational_fit import knocked_out
 from kernloop.names import KindName
-from kernloop.runtime.state import Matrix, Vector
+from kernloop.runtime.state import Matrix
 
 FOLDS = 6
 SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # ridges tried, in units of the inputs' effect
 NETWORK_MARGIN = 0.07  # the share of the held-out error that a network must remove
 CHANCE = 16.0  # and the rows' worth of it that the best of many may remove by luck
 LOOSENESS_MARGIN = 0.005  # and that each looser ridge must
+OVERFITTED = 0.01  # once a looser ridge adds this share to that error, no looser one is tried
 ROUNDS = 7
 MOST_WEIGHTS = 400  # more would take seconds, and a record of this length could not fix them
 
@@ -56,14 +57,14 @@ def _best_of(
     networks: list[Model], fit: Fit, run: Pass, data: Dataset, x: Matrix, to_beat: float
 ) -> Fit | None:
     """The plausible one with the least held-out error, polished."""
-    candidates: list[tuple[float, Fit, Vector]] = []
+    candidates: list[tuple[float, Fit, Matrix]] = []
     for grown in networks:
         start = replace(fit, anchor=grown.theta[grown.first_weight :].copy())
         candidates += _cross_validated(start, grown, run, data, SPREADS)
-    for error, candidate, step in sorted(candidates, key=lambda scored: scored[0]):
+    for error, candidate, gram in sorted(candidates, key=lambda scored: scored[0]):
         if not error < to_beat:
             break
-        if is_plausible(model := candidate.stepped(step).model, x):
+        if is_plausible(model := candidate.stepped(solve_step(gram, candidate)).model, x):
             start = replace(candidate, space=make_state_space(model, fit.noise))
             polished = polish(start, data, ROUNDS)
             return polished if is_plausible(polished.model, x) else None
@@ -72,17 +73,19 @@ def _best_of(
 
 def _cross_validated(
     fit: Fit, model: Model, run: Pass, data: Dataset, spreads: tuple[float, ...]
-) -> Iterator[tuple[float, Fit, Vector]]:
-    """Under each ridge: the squared error on blocks left out in turn, and the step on them all."""
+) -> Iterator[tuple[float, Fit, Matrix]]:
+    """Under each ridge: the error on blocks left out in turn, and the Gram matrix of them all."""
     fit = replace(fit, space=fit.space.replace(model=model))
     columns, place = regression(run, model), np.cumsum(data.weights > 0)
     fold = place // max(min(int(4 * data.scale), place[-1] // FOLDS), 1) % FOLDS
     folds = [(fold == f) & (data.weights > 0) for f in range(FOLDS)]
     grams = np.array([gram_of(columns[rows], data.weights[rows]) for rows in folds])
     total = grams.sum(axis=0)
+    others, least = total - grams, np.inf
     for looseness, spread in enumerate(spreads):
         ridged = replace(fit, spread=spread)
-        steps = solve_step(np.r_[total - grams, [total]], ridged)
-        ends = np.c_[-steps[:-1], np.ones(FOLDS)]
-        error = np.einsum("fa,fab,fb->", ends, grams, ends)
-        yield error * (1 + LOOSENESS_MARGIN * looseness), ridged, steps[-1]
+        ends = np.c_[-solve_step(others, ridged), np.ones(FOLDS)]
+        error = (ends[:, None] @ grams @ ends[..., None]).sum()
+        if error > (1 + OVERFITTED) * (least := min(least, error)):
+            return
+        yield error * (1 + LOOSENESS_MARGIN * looseness), ridged, total

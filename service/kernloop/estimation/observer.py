@@ -100,28 +100,40 @@ def seed_observer(observer: Observer, state: Vector, covariance: Matrix) -> None
 
 
 @kernel
+def distrust_low_gains(observer: Observer) -> None:
+    """An answer that comes late passes for a weak one, and the law would push all the harder."""
+    space = observer.space
+    for j in range(observer.usual_gain.size):
+        observer.usual_gain[j] = max(observer.usual_gain[j], 1.0)
+        gain = max(1.0 + observer.estimate[space.gains + j], 1.0)
+        set_gain(space, j, gain, observer.estimate)
+        for which in range(observer.probability.size):
+            set_gain(space, j, gain, observer.states[which])
+
+
+@kernel
 def _mix(observer: Observer) -> None:
-    """Start each filter from the blend of all that could have led to it."""
-    filters, states = observer.states.shape
-    for to in range(filters):
+    """Start each of the three filters from the blend of all that could have led to it."""
+    p, own, apart = observer.probability, observer.covariances, observer.space.scratch
+    for to in range(p.size):
         state, covariance = observer.mixed_states[to], observer.mixed_covariances[to]
-        state.fill(0.0)
-        covariance.fill(0.0)
-        prior = 0.0
-        for source in range(filters):
-            prior += observer.probability[source] * observer.switching[source, to]
-        observer.weights[to] = prior
-        for source in range(filters):
-            share = observer.probability[source] * observer.switching[source, to] / prior
-            add_scaled(share, observer.states[source], state)
-        for source in range(filters):
-            share = observer.probability[source] * observer.switching[source, to] / prior
-            apart, own = observer.work, observer.covariances[source]
-            for a in range(states):
-                apart[a] = observer.states[source, a] - state[a]
-            for a in range(states):
-                for b in range(states):
-                    covariance[a, b] += share * (own[a, b] + apart[a] * apart[b])
+        switching, states = observer.switching[:, to], observer.states
+        w0, w1, w2 = p[0] * switching[0], p[1] * switching[1], p[2] * switching[2]
+        observer.weights[to] = prior = w0 + w1 + w2
+        w0, w1, w2 = w0 / prior, w1 / prior, w2 / prior
+        d0, d1, d2 = apart[0], apart[1], apart[2]
+        for a in range(state.size):
+            state[a] = w0 * states[0, a] + w1 * states[1, a] + w2 * states[2, a]
+            d0[a], d1[a], d2[a] = (
+                states[0, a] - state[a],
+                states[1, a] - state[a],
+                states[2, a] - state[a],
+            )
+        for a in range(state.size):
+            e0, e1, e2 = w0 * d0[a], w1 * d1[a], w2 * d2[a]
+            for b in range(state.size):
+                blend = w0 * own[0, a, b] + w1 * own[1, a, b] + w2 * own[2, a, b]
+                covariance[a, b] = blend + e0 * d0[b] + e1 * d1[b] + e2 * d2[b]
 
 
 @kernel

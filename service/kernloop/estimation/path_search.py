@@ -33,7 +33,9 @@ PRICE = 8.0  # of a parameter, in -2 log-likelihood. Less lets noise in, and mor
 LONG_RECORD = 500  # readings. It pays up to double, since no model is exact.
 UNUSUAL = 2.0  # the parameters' worth that a resonance, an inverse response or growth costs besides
 UPHEAVAL = 50.0  # the price of dropping or reversing a known path
+TAMING = 500.0  # and of a stable model for a plant that was unstable
 MOST_OWN_LAGS = 4  # an output with more paths than this shares its lags, to bound the states
+MOST_HANDICAP = 15.0  # of a rival of the other sign: more would pass over an inverse response
 DELAY_SPACING = 1.15
 
 
@@ -61,17 +63,20 @@ class PathSearch:
         """The price of a large change in a strong path of the model in use."""
         if not (known := self.problem.known) or not known.drivers:
             return 0.0
+        forms = known.shapes[SHARED, FORM], fit.shapes[SHARED, FORM]
+        is_tamed = self.may_grow and forms[0] == Form.UNSTABLE != forms[1]
         was, now = known.theta[FIRST_PATH:, GAIN], np.zeros(self.problem.signs.size)
         now[fit.drivers] = fit.theta[FIRST_PATH:, GAIN]
         prices = (np.log((now[known.drivers] / was).clip(1e-9)) / KNOWN_SPREAD) ** 2
-        return float(prices.clip(max=UPHEAVAL)[np.abs(was) > 0.2 * np.abs(was).max()].sum())
+        is_strong = np.abs(was) > 0.2 * np.abs(was).max()
+        return float(prices.clip(max=UPHEAVAL)[is_strong].sum() + TAMING * is_tamed)
 
     def from_nothing(self) -> list[PathFit]:
         """A few starts: a quick plant, a slow one, and one with two lags."""
         scale = 1 / self.problem.omega
         seeds = [(Form.REAL, [0.1 * scale]), (Form.REAL, [2 * scale])]
         seeds.append((Form.REAL, [5 * scale, 0.5 * scale]))
-        seeds += [(Form.UNSTABLE, [2 * scale, scale])] * self.may_grow
+        seeds += [(Form.UNSTABLE, [2 * scale]), (Form.UNSTABLE, [2 * scale, scale])] * self.may_grow
         fits = []
         for form, lags in seeds:
             bare = PathFit(np.zeros((FIRST_PATH, 4), int), np.zeros((FIRST_PATH, 7)))
@@ -127,6 +132,10 @@ class PathSearch:
                 yield _changed(inverse, lags, {ORDER: 3}, {LAG_3: np.log(0.4 * delay)})
         if self.problem.is_offline and self.problem.is_upset and not fit.shapes[row, HAS_LEAD]:
             yield from self._overshooting(fit, row, lags)
+        if fit.shapes[lags, FORM] == Form.UNSTABLE and fit.shapes[lags, ORDER] == 1:
+            # What runs away often uses itself up: a slow lag and a lead, which only pay together.
+            slower = _changed(fit, lags, {ORDER: 2}, {LAG_2: fit.theta[lags, LAG_1] + 1.5})
+            yield _changed(slower, row, {HAS_LEAD: 1}, {LEAD: 1.0})
         if not self.problem.signs[driver] and not fit.shapes[lags, FORM]:
             yield self._turned_round(fit, row)
         sharing = np.count_nonzero(fit.shapes[FIRST_PATH:, ORDER] == 0)
@@ -224,7 +233,7 @@ class PathSearch:
             rivals.append(self.problem.descend(self.with_paths(rival, [driver]), 12))
             rivals += [self.problem.descend(turned, 12)] if turned else []
             signs[driver] = 0
-        extra = [max(self._price_of(rival) - self._price_of(fit), 0.0) for rival in rivals]
+        extra = np.clip([self._price_of(r) - self._price_of(fit) for r in rivals], 0, MOST_HANDICAP)
         return float(np.min(np.add([rival.cost for rival in rivals], extra))) - fit.cost
 
 

@@ -17,6 +17,7 @@ import math
 from enum import IntEnum
 
 from kernloop.runtime.compiled import kernel
+from kernloop.runtime.linalg import copy
 from kernloop.runtime.state import IndexMatrix, Indices, Matrix, State, Vector
 
 # theta has one row of noises, one of shared lags, and one for each path. Times are in ticks.
@@ -89,26 +90,33 @@ def taps_of(theta: Vector, a: tuple[float, float, float], omega: float) -> tuple
 
 
 @kernel
+def _add_path(
+    series: Series, theta: Matrix, shapes: IndexMatrix, path: int, sign: float, forcing: Vector
+) -> None:
+    shared, signals = lags_of(theta[SHARED], shapes[SHARED]), series.signals
+    is_own, j = shapes[path, ORDER] > 0, shapes[path, DRIVER]
+    a = lags_of(theta[path], shapes[path]) if is_own else shared
+    b, delay = taps_of(theta[path], a, series.omega), int(theta[path, DELAY])
+    w1 = w2 = w3 = origin = 0.0
+    for n in range(forcing.size):
+        k = series.rows[n] - 1 - delay
+        if series.restarts[n]:  # at rest, and any constant belongs to the load
+            w1, w2, w3, origin = 0.0, 0.0, 0.0, signals[k, j]
+        w = b[0] * (signals[k, j] - origin) + b[1] * (signals[k - 1, j] - origin)
+        w += b[2] * (signals[k - 2, j] - origin)
+        if is_own:
+            w += a[0] * w1 + a[1] * w2 + a[2] * w3
+            forcing[n] -= sign * (shared[0] * w1 + shared[1] * w2 + shared[2] * w3)
+            w1, w2, w3 = w, w1, w2
+        forcing[n] += sign * w
+
+
+@kernel
 def _fill_forcing(series: Series, theta: Matrix, shapes: IndexMatrix, forcing: Vector) -> None:
     """A(z) times the sum of the paths, so that row n drives the prediction of y[n]."""
-    shared, signals = lags_of(theta[SHARED], shapes[SHARED]), series.signals
     forcing.fill(0.0)
     for path in range(FIRST_PATH, shapes.shape[0]):
-        is_own, j = shapes[path, ORDER] > 0, shapes[path, DRIVER]
-        a = lags_of(theta[path], shapes[path]) if is_own else shared
-        b, delay = taps_of(theta[path], a, series.omega), int(theta[path, DELAY])
-        w1 = w2 = w3 = origin = 0.0
-        for n in range(forcing.size):
-            k = series.rows[n] - 1 - delay
-            if series.restarts[n]:  # at rest, and any constant belongs to the load
-                w1, w2, w3, origin = 0.0, 0.0, 0.0, signals[k, j]
-            w = b[0] * (signals[k, j] - origin) + b[1] * (signals[k - 1, j] - origin)
-            w += b[2] * (signals[k - 2, j] - origin)
-            if is_own:
-                w += a[0] * w1 + a[1] * w2 + a[2] * w3
-                forcing[n] -= shared[0] * w1 + shared[1] * w2 + shared[2] * w3
-                w1, w2, w3 = w, w1, w2
-            forcing[n] += w
+        _add_path(series, theta, shapes, path, 1.0, forcing)
 
 
 # The filter's algebra is on tuples, which stay in registers: five times as fast as arrays.
@@ -222,8 +230,14 @@ def path_slopes(series: Series, theta: Matrix, shapes: IndexMatrix, free: IndexM
     for out in range(1, free.shape[0] + 1):
         row, column = free[out - 1, 0], free[out - 1, 1]
         value, forcing = theta[row, column], series.forcing[0 if row == NOISE else 1]
+        is_one_of_many = row >= FIRST_PATH and shapes.shape[0] > FIRST_PATH + 2
+        if is_one_of_many:
+            copy(series.forcing[0], forcing)
+            _add_path(series, theta, shapes, row, -1.0, forcing)
         theta[row, column] += NUDGE
-        if row != NOISE:
+        if is_one_of_many:
+            _add_path(series, theta, shapes, row, 1.0, forcing)
+        elif row != NOISE:
             _fill_forcing(series, theta, shapes, forcing)
         _filter(series, theta, shapes, forcing, out)
         theta[row, column] = value
@@ -241,7 +255,8 @@ def delay_slopes(
     theta[last, GAIN] = NUDGE
     for which in range(delays.size):
         theta[last, DELAY] = delays[which]
-        _fill_forcing(series, theta, shapes, series.forcing[1])
+        copy(series.forcing[0], series.forcing[1])
+        _add_path(series, theta, shapes, last, 1.0, series.forcing[1])
         _filter(series, theta, shapes, series.forcing[1], 1)
         for n in range(series.y.size):
             slopes[which, n] = (series.errors[1, n] - series.errors[0, n]) / NUDGE

@@ -21,7 +21,8 @@ def is_plausible(model: Model, x: Matrix) -> bool:
         return False
 
     # A controller soon pairs outputs with inputs that the record never held together.
-    # A gain that has one sign on the data must keep it there.
+    # A gain that has one sign on the data must keep it there. Each output's strongest input, and
+    # each input's strongest effect, must have one.
     belongs = model.signal[:, None] == np.arange(model.outputs + model.inputs)
     levels = belongs.argmax(axis=0)
     low, high = x[:, levels].min(axis=0), x[:, levels].max(axis=0)
@@ -41,5 +42,9 @@ def is_plausible(model: Model, x: Matrix) -> bool:
     typical = np.median(gains[:PROBES], axis=0)
     gains *= np.sign(typical)
     weak = np.quantile(gains[:PROBES], WEAK, axis=0)
-    matters = (weak > 0) & (np.abs(typical) > 0.3 * np.abs(typical).max(axis=1)[:, None])
+    size = np.abs(typical)
+    is_main = (size == size.max(axis=1)[:, None]) | (size == size.max(axis=0))
+    if (weak < 0)[is_main].any():
+        return False
+    matters = (weak > 0) & (is_main | (size > 0.3 * size.max(axis=1)[:, None]))
     return bool((gains > FAINTEST * weak)[:, matters].all())

@@ -58,7 +58,7 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A kernel that is pasted into its caller."""
-    return numba.njit(inline="always")(function)
+    return Kernel(function, _OPTIONS | {"inline": "always"})
 
 
 def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:

@@ -123,4 +123,4 @@ class _Layout:
         # The class has changed since, so its fields go by name, and new ones take their defaults.
         for field, word, is_float in self.scalars:
             fields[field] = float_at(words, word) if is_float else words[word]
-        return self.cls(**fields), end
+        return self.cls.from_stored(fields), end

@@ -115,6 +115,11 @@ class State:
         for name, value in fields.items():
             setattr(self, name, value)
 
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> Self:
+        """From the fields of an earlier layout."""
+        return cls(**fields)
+
     def occupy(self, block: memoryview, address: int) -> None:
         self.address, self._words = address, block.cast("q")
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from kernloop.config import LoopConfig
-from kernloop.control.response import Response, frequency_responses
+from kernloop.control.response import Response
+from kernloop.estimation.linearised import frequency_responses
 from kernloop.estimation.observer import Observer
 from kernloop.runtime.compiled import kernel
 from kernloop.runtime.linalg import clip

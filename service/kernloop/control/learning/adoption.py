@@ -3,18 +3,17 @@
 import numpy as np
 
 from kernloop.config import LoopConfig
-from kernloop.control.design import Design, make_design, trimmed
-from kernloop.control.laws.kpca_nn.law import adopt_model
+from kernloop.control.design import Design
+from kernloop.control.laws.interface import law_adopt, law_offsets
 from kernloop.control.learning.exploration import size_steps
 from kernloop.control.learning.trial import begin_trial
-from kernloop.control.loop_state import KPCA_NN, SHORTEST_SETTLING, LoopState, sizes_of
+from kernloop.control.loop_state import SHORTEST_SETTLING, LoopState, sizes_of
 from kernloop.control.record import MAX_SETTLING_TICKS, Quality, carry_over, make_record
 from kernloop.control.supervisor.notices import note_new_design
 from kernloop.estimation.disturbances import period_of
 from kernloop.estimation.observer import observe_rows
 from kernloop.estimation.state_space import with_offsets
-from kernloop.models.inner import without_inner_states
-from kernloop.models.model import Model, centre_of, jacobians, rescaled
+from kernloop.models.model import Model, rescaled
 
 
 def resize_record(state: LoopState, config: LoopConfig, stride: int, lag: int, future: int) -> None:
@@ -28,8 +27,8 @@ def resize_record(state: LoopState, config: LoopConfig, stride: int, lag: int, f
 
 def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | None) -> None:
     """The design's observer is `behind` rows behind the record, or None if it has seen none."""
-    if state.law == KPCA_NN and design.model.inner.size:
-        design, behind = _on_signals_alone(design, config), None
+    if (usable := law_adopt(state, config, design)) is not design:
+        design, behind = usable, None
     old, model, response, law = state.design, design.model, design.response, design.predictive
     settling = int(np.clip(response.settling, SHORTEST_SETTLING, MAX_SETTLING_TICKS))
     resize_record(state, config, design.stride, int(model.lag.max()), law.blend.size)
@@ -50,8 +49,6 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     law.least[:], law.most[:], law.widening = last_law.least, last_law.most, last_law.widening
     law.economy.mix.x[:] = last_law.economy.mix.x
     design.pid.last[:], design.pid.running = old.pid.last, old.pid.running
-    if state.law == KPCA_NN:
-        adopt_model(state.kpca_nn, config, model)
 
     state.design, state.has_model, state.settling = design, True, settling
     note_new_design(state)
@@ -65,18 +62,9 @@ def adopt(state: LoopState, config: LoopConfig, design: Design, behind: int | No
     schedule.delay = max(2, int(response.scale / 4))
 
 
-def _on_signals_alone(design: Design, config: LoopConfig) -> Design:
-    """For a law that runs no observer, and so has no inner states to read."""
-    model = without_inner_states(with_offsets(design.observer.space, design.observer.estimate))
-    (d_x,) = jacobians(model, centre_of(model)[None])
-    plain = trimmed(make_design(model, design.noise, d_x, config, design.stride), design.trim)
-    return plain.replace(provenance=design.provenance)
-
-
 def in_user_units(state: LoopState) -> Model:
     """The model in use, with the loads, gains and biases that the observer has found folded in."""
     observer = state.design.observer
     model = with_offsets(observer.space, observer.estimate)
-    if state.law == KPCA_NN:  # it keeps an offset of its own, and runs no observer
-        model.theta[model.row.size : model.first_weight] += state.kpca_nn.offset
+    model.theta[model.row.size : model.first_weight] += law_offsets(state)
     return rescaled(model, -state.centre / state.half, 1 / state.half)

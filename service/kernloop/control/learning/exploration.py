@@ -43,15 +43,22 @@ def make_exploration(outputs: int, inputs: int) -> Exploration:
 
 
 @kernel
+def has_wandered(test: Exploration) -> bool:
+    farthest = 0.0
+    for j in range(test.lately.size):
+        farthest = max(farthest, abs(test.lately[j] - test.tested[j]))
+    return farthest > WANDERED
+
+
+@kernel
 def _is_called_for(test: Exploration, ticks: int, miss: float, u: Vector, scale: float) -> bool:
-    price, wandered = 0.0, False
+    price = 0.0
     for i in range(test.size.size):
         price += test.size[i] * ticks
     for j in range(u.size):
         test.lately[j] += (u[j] - test.lately[j]) / (20.0 * scale)
-        wandered |= abs(test.lately[j] - test.tested[j]) > WANDERED
     test.error += miss
-    return test.wanted > 0 or (wandered and BUDGET * test.error > price)
+    return test.wanted > 0 or (has_wandered(test) and BUDGET * test.error > price)
 
 
 @kernel

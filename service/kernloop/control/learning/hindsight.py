@@ -228,7 +228,7 @@ def _make_replay(design: Design, data: Dataset, setpoints: Matrix, smooth: Matri
         loaded=loaded,
         seen=data.seen[start:],
         smooth=smooth[start:],
-        late=LATER * (1 + space.first_lag.max()),
+        late=max(LATER * (1 + space.first_lag.max()), design.trim.wander),
         unexplained=np.zeros(smooth[start:].shape),
         told=signals.copy(),
         felt=signals.copy(),

@@ -19,6 +19,7 @@ from kernloop.runtime.state import Matrix, State, Vector
 
 FIRST_AMPLITUDE = 0.03  # safe on a running plant whose gain is three ranges
 USUAL_LARGEST = 0.4  # about a running start, where the user gives no `probe`
+BLIND_AMPLITUDE = 1.2  # until anything moves: more may already be on its way through a dead time
 GROWTH = 1.3  # the amplitude goes as time to this power. More is quicker, but outruns a dead time.
 FIRST_SWING, LAST_SWING = 0.04, 0.09  # of an output; a faint answer earns more room with time
 LENGTHENING = 0.11, 0.2  # of the pulses, in ticks a tick: usually, and on a cold, faint plant
@@ -123,7 +124,9 @@ def _begin(probe: Probe, y: Vector, r: Vector, far: float, u: Vector) -> None:
 def _measure_swing(probe: Probe, signals: Matrix, k: int, r: Vector, noise: Vector) -> None:
     """As a second difference, so that a drift does not count."""
     span = min(int(1.5 * probe.pace), k // 2)
-    usual = min(FIRST_SWING * (1.0 + probe.elapsed / 100), LAST_SWING)
+    usual = min(
+        FIRST_SWING * (1.0 + probe.elapsed / 100), LAST_SWING if probe.answered else 3 * LAST_SWING
+    )
     probe.swing *= 1.0 - 0.3 / probe.pace
     for i in range(r.size):
         y = signals[k, i]
@@ -132,6 +135,14 @@ def _measure_swing(probe: Probe, signals: Matrix, k: int, r: Vector, noise: Vect
             allowed = min(allowed, 0.01 + (1.0 - abs(y)) / 3)
         bend = abs(y - 2.0 * signals[k - span, i] + signals[k - 2 * span, i]) / 2.5
         probe.swing = max(probe.swing, (bend - 2.0 * noise[i]) / max(allowed, 4.0 * noise[i]))
+
+
+@kernel
+def _has_moved(signals: Matrix, k: int, ticks: int, noise: Vector) -> bool:
+    for i in range(noise.size):
+        if abs(signals[k, i] - signals[max(k - ticks, 0), i]) > max(5.0 * noise[i], 1e-3):
+            return True
+    return False
 
 
 @kernel
@@ -175,6 +186,11 @@ def probe_move(probe: Probe, signals: Matrix, k: int, r: Vector, noise: Vector, 
         growth = max(growth, 1.0 + 0.3 / probe.pace) if probe.swing < 0.3 else growth
         probe.amplitude = min(growth * probe.amplitude, probe.ceiling)
 
+    is_blind = probe.swing > 1.0 or not _has_moved(signals, k, probe.elapsed, noise)
+    amplitude = probe.amplitude
+    if is_blind and probe.elapsed < LONGEST_WAIT[0]:
+        amplitude = min(amplitude, BLIND_AMPLITUDE)
+
     largest = 0.0
     for j in range(u.size):
         side, most = probe.side[j], min(probe.given[j], 2.0 if probe.side[j] else USUAL_LARGEST)
@@ -182,7 +198,7 @@ def probe_move(probe: Probe, signals: Matrix, k: int, r: Vector, noise: Vector, 
         if probe.sign[j] * probe.area[j] >= probe.mark[j]:
             probe.sign[j] = -probe.sign[j]
             probe.mark[j] = probe.pace * (0.1 + 1.8 * uniform(probe) ** 3)
-            size = min(probe.amplitude, most) * probe.share[j] * (0.3 if is_past else 1.0)
+            size = min(amplitude, most) * probe.share[j] * (0.3 if is_past else 1.0)
             probe.offset[j] = side * size * (probe.sign[j] > 0) if side else size * probe.sign[j]
         # Mostly on while the setpoint is far, and mostly off once it is passed.
         hurry = 1.0 + 2.0 * min(far / FAR, 1.0) * (side != 0.0 and (probe.sign[j] > 0.0) == is_past)

@@ -12,12 +12,14 @@ from kernloop.control.design import Design, Provenance, Trim, hinted_signs, make
 from kernloop.control.learning.hindsight import best_trim
 from kernloop.control.learning.trial import rebuild
 from kernloop.control.record import Quality, Record, carry_over, fresh_table, make_record
+from kernloop.control.response import Response
 from kernloop.estimation.dataset import Dataset
 from kernloop.estimation.disturbances import period_of, without_rhythm
 from kernloop.estimation.estimate import Linear, fit_paths, fit_whole
 from kernloop.estimation.forecast import forecast_errors, rms_of
 from kernloop.estimation.likelihood import Fit, polish, run_filter, start_fit, with_jumps_found
 from kernloop.estimation.observer import seed_observer
+from kernloop.estimation.slew import NO_SLEW, likeliest_slew, slewed
 from kernloop.estimation.state_space import Noise
 from kernloop.models.model import Model, jacobians
 from kernloop.runtime.packing import pack, unpack
@@ -33,6 +35,7 @@ SURE = 0.15  # the doubt under which a model needs no more tests
 CLEAR, PLAIN = 3.0, 10.0  # standard deviations of a gain that is likely there, and that surely is
 QUICK_RHYTHM = 15  # time scales in a period, under which it may be mistaken for the plant
 SURE_SIGN = 4.0  # standard deviations of a gain, from which its direction is never reversed
+LEAST_REACH = 0.03  # of an output's range: a first model whose inputs do less is only a beginning
 SKEW = 0.5  # samples: another driver moves the inputs between the readings, not in step with them
 LONGEST_SCALE = 50  # ticks. A slower loop gets longer ticks.
 _THREADS = ThreadpoolController()
@@ -65,14 +68,21 @@ class Known:
     noise: Noise
     provenance: Provenance
     trim: Trim
-    is_unstable: bool
+    response: Response
 
     @classmethod
     def of(cls, design: Design) -> "Known":
-        is_unstable = design.response.growth > 0
-        return cls(
-            design.model.copy(), design.noise, design.provenance.copy(), design.trim, is_unstable
-        )
+        provenance = design.provenance.copy()
+        return cls(design.model.copy(), design.noise, provenance, design.trim, design.response)
+
+    def signs_of_lost_inputs(self, gain: Matrix, inputs: int) -> Matrix:
+        """For each input that these gains leave with no effect, the sign of its strongest before.
+
+        The law would never move it again, and so would never find out that it does have one.
+        """
+        size = np.abs(was := self.response.gain)
+        is_lost = ~gain.any(axis=0) & (np.arange(gain.shape[1]) < inputs)
+        return np.sign(was) * (size == size.max(axis=0)) * is_lost
 
 
 @dataclass(frozen=True)
@@ -85,9 +95,11 @@ class RefitJob:
     sensor_floor: Vector
     known: Known | None = None
     search: bool = True  # look for a structure from nothing, as well as near the known one
+    afresh: bool = False  # the known model has failed, so it says nothing of the gains
     since_change: int = 2**40  # rows since the plant was seen to be no longer what it was
     proved: bool = False  # the closed loop has proved some design
     way_back: Bytes | None = None  # a proved design, to be built again in place of any fit
+    doubted: Matrix | None = None  # signs that may be wrong: only a fit that reverses them will do
     tune: bool = False  # try other trims on the newest rows
     passive: bool = False  # something else drove the plant, and may have kept it stable
     patient: bool = True  # a first model must be a sure one,
@@ -133,13 +145,26 @@ class RefitJob:
         )
 
     def _refit(self) -> Refit:
-        config, known, data = self.config, self.known, self._dataset()
+        config, known, moves = self.config, self.known, self._dataset()
+        has_slew = known and known.provenance.slew.size
+        slew = known.provenance.slew if known and has_slew else np.full(moves.inputs, NO_SLEW)
+        data = slewed(moves, slew)
         wanted = np.flatnonzero([output.weight > 0 for output in config.outputs])
         if np.count_nonzero(data.weights) < FEWEST_ROWS:
-            return self._retuned(data) if known else refit_of(self.ticket, silent=wanted)
+            return self._retuned(data, slew) if known else refit_of(self.ticket, silent=wanted)
         hints, m = hinted_signs(config), data.inputs
         signs = np.where(hints != 0, hints, known.provenance.signs if known else 0.0)
-        linear = self._fit_paths(data, signs, wanted)
+        forced = signs if self.doubted is None else signs - self.doubted
+        linear = self._fit_paths(data, forced, wanted)
+        if self.search and (found := likeliest_slew(moves, linear, slew)) is not slew:
+            slew, data = found, slewed(moves, found)
+            linear = self._fit_paths(data, forced, wanted)
+        if known and (lost := known.signs_of_lost_inputs(linear.gain, m)).any():
+            linear = self._fit_paths(data, np.where(signs != 0, signs, lost), wanted)
+        if self.doubted is not None:
+            as_it_is = self._fit_paths(data, signs + self.doubted, wanted)
+            if linear.cost > as_it_is.cost - EVIDENCE / 2:
+                return refit_of(self.ticket)
         is_clear, doubt = np.abs(linear.gain) > CLEAR * linear.error, linear.doubt(wanted, m)
         evidence = np.where(is_clear[wanted, :m].any(axis=1), np.inf, 0.0)
         is_plain = (np.abs(linear.gain) > PLAIN * linear.error)[wanted, :m].any(axis=1)
@@ -159,12 +184,16 @@ class RefitJob:
         rng = np.random.default_rng([config.seed, abs(self.ticket)])
         doubt = doubt if evidence.all() else np.inf
         knows_less = known is not None and doubt >= max(2 * known.provenance.doubt, SURE)
+        knows_less &= not self.afresh
         kind = config.model_kind if doubt < np.inf else "linear"
         resumed = self._resumed(data)
         fit = fit_whole(linear, data, kind, config.model, rng, resumed, knows_less)
         if not fit.cost < np.inf:
             return refit_of(self.ticket)
-        design = self._design(fit, data)
+        design = self._design(fit, data, slew)
+        reach = np.abs(design.response.gain[wanted, :m]).sum(axis=1)
+        if not known and self.whole and (reach < LEAST_REACH).any():
+            return refit_of(self.ticket)
         factor = int(design.response.scale / LONGEST_SCALE + 1)
         if factor > 1 and len(data.weights) > 4 * design.response.scale and not fit.anchor.size:
             return self._coarser(factor).run()
@@ -180,33 +209,38 @@ class RefitJob:
         )
         return refit_of(self.ticket, design)
 
-    def _retuned(self, data: Dataset) -> Refit:
+    def _retuned(self, data: Dataset, slew: Vector) -> Refit:
         """No row shows the plant, so only its disturbances are learned."""
         fit = self._resumed(data)
         if fit is None or np.count_nonzero(data.recency) < FEWEST_ROWS:
             return refit_of(self.ticket)
         fit = polish(with_jumps_found(fit, data), data, 3, hold_model=True)
-        return self._kept(self._design(fit, data)) if fit.cost < np.inf else refit_of(self.ticket)
+        return (
+            self._kept(self._design(fit, data, slew))
+            if fit.cost < np.inf
+            else refit_of(self.ticket)
+        )
 
     def _kept(self, design: Design) -> Refit:
         assert self.known is not None
-        design.provenance = self.known.provenance.replace(errors=design.provenance.errors)
+        errors, slew = design.provenance.errors, design.provenance.slew
+        design.provenance = self.known.provenance.replace(errors=errors, slew=slew)
         return refit_of(self.ticket, design)
 
     def _fit_paths(self, data: Dataset, signs: Matrix, wanted: Indices) -> Linear:
         known = self.known
         paths = (
             unpack(known.provenance.paths.tobytes())
-            if known and known.provenance.paths.size
+            if known and known.provenance.paths.size and not self.afresh
             else []
         )
-        may_own = self.config.controller.law != "kpca-nn"
-        may_grow = known.is_unstable if known else self.passive
-        views = [data]
+        may_own = not self.config.controller.learns_in_place  # which needs a model of signals alone
+        may_grow = self.passive or (known is not None and known.response.growth > 0)
+        views, turn = [data], self.ticket if self.since_change > MEMORY * self.aftermath else None
         if known and 0 < (period := period_of(known.noise)) < QUICK_RHYTHM * data.scale:
             views.append(without_rhythm(data, period))
         fits = [
-            fit_paths(view, signs, paths, self.search, may_own, may_grow)
+            fit_paths(view, signs, paths, self.search, may_own, may_grow, turn)
             for view in views
             if np.count_nonzero(view.weights) >= FEWEST_ROWS
         ]
@@ -218,12 +252,18 @@ class RefitJob:
         fit, provenance = start_fit(self.known.model, self.known.noise, data), self.known.provenance
         return replace(fit, anchor=provenance.anchor, spread=provenance.spread)
 
-    def _design(self, fit: Fit, data: Dataset) -> Design:
+    def _design(self, fit: Fit, data: Dataset, slew: Vector) -> Design:
         run = run_filter(fit, data)
         d_x = jacobians(fit.model, run.x[data.restarts == 0]).mean(axis=0)
         design = make_design(fit.model, fit.noise, d_x, self.config, self.record.stride)
+        design.provenance.slew = slew
         first = Trim(skew=SKEW / self.record.stride if self.passive else 0.0)
         trim, controller = self.known.trim if self.known else first, self.config.controller
+        if self.known and self.proved and self.since_change < MEMORY * self.aftermath:
+            moved = np.abs(design.response.dead_time - self.known.response.dead_time)[
+                :, : data.inputs
+            ]
+            trim = trim.replace(wander=max(trim.wander, moved.min(axis=1).max()))
         if self.tune and controller.law == "predictive" and not design.response.growth:
             setpoints, smooth = (
                 self.record.setpoints[data.first : len(data.signals)],

@@ -11,12 +11,16 @@ from kernloop.control.learning.probe import start_probe
 from kernloop.control.learning.refit import SURE, Known, Refit, RefitJob, design_of
 from kernloop.control.learning.trial import note_withdrawal
 from kernloop.control.loop_state import LoopState
-from kernloop.control.record import Quality
-from kernloop.control.supervisor.notices import note_test_failure, note_test_start
+from kernloop.control.record import Quality, Record, fresh_table
+from kernloop.control.supervisor.notices import note_acquittal, note_test_failure, note_test_start
+from kernloop.estimation.observer import distrust_low_gains
 from kernloop.estimation.recorded import LEAST_NOISE
+from kernloop.runtime.state import Matrix
+from kernloop_client.codes import Mode
 
 LONGEST_TEST = 4.4  # stated settling times
 SHORTEST_DEADLINE, LONGEST_UNSTATED_TEST = 150, 20_000  # samples
+RESTLESS, MOST_OVERTIME = 0.3, 8  # a swing that puts off the deadline, up to that many times
 LONGEST_PACE = 80  # ticks in a pulse, beyond which the ticks are doubled
 PATIENCE = 1.5  # an unsure first model is taken after this many times the wait for an answer
 PATIENCE_FOR_AN_INPUT = 8.0  # and one that lacks an input, after this many
@@ -31,12 +35,16 @@ def cancel_refit(state: LoopState) -> None:
     state.schedule.pending = state.refit_due = False
 
 
+def _deadline(config: LoopConfig) -> int:
+    """Of the plant test, in samples."""
+    stated = int(LONGEST_TEST * (config.settling_time or 0.0) / config.sample_time)
+    shortest = SHORTEST_DEADLINE * (len(config.inputs) + 1) // 2
+    return max(stated, shortest) if config.settling_time else LONGEST_UNSTATED_TEST
+
+
 def begin_test(state: LoopState, config: LoopConfig) -> None:
     stated = (config.settling_time or 0.0) / config.sample_time
-    deadline = max(int(LONGEST_TEST * stated), SHORTEST_DEADLINE * (len(config.inputs) + 1) // 2)
-    start_probe(
-        state.probe, stated / state.record.stride, deadline if stated else LONGEST_UNSTATED_TEST
-    )
+    start_probe(state.probe, stated / state.record.stride, _deadline(config))
     np.minimum(state.record.quality, Quality.SEEN.value, out=state.record.quality)  # learn afresh
     cancel_refit(state)
     note_test_start(state)
@@ -68,16 +76,36 @@ def pending_job(state: LoopState, config: LoopConfig) -> RefitJob:
         return replace(job, scale=probe.request_pace, patient=patient, whole=whole)
     if not state.has_model:
         return replace(job, passive=True)
+    if schedule.request_appeal:
+        _admit_suspect_rows(job.record)
+        return replace(job, doubted=_doubted_signs(state), patient=False, whole=False)
     routine = schedule.attempts < 4 or schedule.attempts % 4 == 3
     return replace(
         job,
         known=Known.of(state.design),
+        afresh=schedule.request_forced,
         search=schedule.request_search or (routine and schedule.request_fresh > 0),
         since_change=schedule.since_change - schedule.waited,
         proved=schedule.request_proved,
         way_back=schedule.trial.proved if schedule.request_withdraw else None,
         tune=schedule.request_tune,
+        passive=state.mode == Mode.SHADOW,
     )
+
+
+def _admit_suspect_rows(record: Record) -> None:
+    """Those since the plant was last stirred: the push that went wrong, and the guard's pulses."""
+    quality = record.quality[: record.k + 1]
+    since = quality[np.flatnonzero(quality == Quality.EXCITED).max(initial=0) :]
+    since[since > Quality.UNSEEN] = Quality.EXCITED
+
+
+def _doubted_signs(state: LoopState) -> Matrix:
+    """That of each suspect output's strongest input, unless it is beyond doubt; and else 0."""
+    gain, m = state.design.response.gain, state.record.inputs
+    is_suspect = fresh_table(np.array(state.schedule.request_appeal), len(gain))[:, None]
+    is_strongest = np.arange(gain.shape[1]) == np.abs(gain[:, :m]).argmax(axis=1)[:, None]
+    return np.sign(gain) * is_suspect * is_strongest * (state.design.provenance.signs == 0)
 
 
 def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
@@ -88,27 +116,38 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     if was_testing and design is None:
         _go_on_testing(state, config, refit)
         return False
-    if design is not None and schedule.request_withdraw:
+    if schedule.request_appeal:
+        if design is None:
+            return False
+        _admit_suspect_rows(record)
+        note_acquittal(state)
+    elif design is not None and schedule.request_withdraw:
         adopt(state, config, design, None)
         note_withdrawal(schedule.trial)
         schedule.search, watch = True, state.oscillation
-        watch.level = watch.strikes = max(min(watch.level, PID_LEVEL) - 1, 0)
+        watch.strikes = min(watch.strikes, PID_LEVEL - 1)
+        watch.level = min(watch.level, PID_LEVEL)
         return True
     schedule.trial.failed = False
     rows = record.k - record.memory
     if design is not None:
         behind = schedule.waited if design.stride == record.stride else None
         was_rough = design.provenance.doubt < SURE <= state.design.provenance.doubt
+        is_new = not np.array_equal(design.provenance.paths, state.design.provenance.paths)
         adopt(state, config, design, behind)
         schedule.accepted += 1
         schedule.taught = schedule.calm if schedule.request_fresh else schedule.taught
         watch = state.oscillation
-        watch.count[:] *= not schedule.request_tune  # swings under another tuning do not count
-        if not watch.testing and schedule.request_fresh:
+        if schedule.request_tune:  # steady swings under another tuning do not count
+            watch.errors.count[:] *= watch.errors.growths > 0
+        is_tested = not (watch.testing or schedule.exploration.wanted or schedule.exploration.left)
+        if is_tested and is_new and schedule.request_fresh:
             watch.level = min(watch.level, max(watch.strikes - 1, 0), PID_LEVEL - 1)
             watch.level *= not was_rough  # a rough model explains the swings; its strikes stand
+        if watch.strikes:
+            distrust_low_gains(design.observer)
         if design.provenance.doubt < SURE and schedule.since_change > 4 * schedule.aftermath:
-            schedule.exploration.wanted = 0
+            schedule.exploration.wanted = schedule.exploration.left = 0
     elif not state.has_model:
         schedule.scale = float(np.clip(rows / 40, 5, 50))
         schedule.aftermath = int(10 * schedule.scale)
@@ -116,7 +155,8 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
     if was_testing:
         probe.running = state.driving = False
         state.oscillation.level = state.oscillation.strikes = schedule.attempts = 0
-        schedule.approaching, schedule.exploration.wanted = True, MOST_TESTS
+        schedule.approaching = True
+        schedule.exploration.wanted = MOST_TESTS * (state.design.provenance.doubt >= SURE)
         _trust_what_was_tested(state)
     schedule.interval = int(np.clip(NEWS * rows, 8, 2 * max(schedule.aftermath, 30)))
     return design is not None
@@ -125,7 +165,10 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
 def _trust_what_was_tested(state: LoopState) -> None:
     """The law starts near the tested inputs, and has their whole range within a few refits."""
     probe, law = state.probe, state.design.predictive
-    reach = np.minimum(FIRST_TRUST * probe.amplitude, probe.given)
+    record = state.record
+    tested = record.signals[max(record.k - probe.elapsed, 0) : record.k, record.outputs :]
+    farthest = np.abs(tested[:, : record.inputs] - probe.centre).max(axis=0)
+    reach = np.minimum(np.maximum(FIRST_TRUST * probe.amplitude, farthest), probe.given)
     law.least[:], law.most[:] = np.clip([probe.centre - reach, probe.centre + reach], -1, 1)
     law.widening = 1 / (TRUST_GROWTH * max(state.schedule.scale, 10))
 
@@ -133,6 +176,10 @@ def _trust_what_was_tested(state: LoopState) -> None:
 def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit) -> None:
     """No model yet: go on, with longer ticks if the pulses have grown long. Or give up."""
     probe, stride = state.probe, state.record.stride
+    if probe.swing > RESTLESS and config.settling_time:  # loads hide the answer; the plant is alive
+        probe.deadline = min(
+            max(probe.deadline, 2 * probe.elapsed * stride), MOST_OVERTIME * _deadline(config)
+        )
     if probe.elapsed * stride >= probe.deadline:
         probe.silent = refit.silent[0] if refit.silent.size else len(config.outputs)
         note_test_failure(state)

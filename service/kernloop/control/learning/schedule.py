@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from kernloop.control.learning.exploration import Exploration, make_exploration
-from kernloop.control.learning.trial import Trial
+from kernloop.control.learning.trial import Trial, has_proved_any
 from kernloop.control.record import Record, make_room, mark_excited
 from kernloop.runtime.compiled import kernel
 from kernloop.runtime.state import State, Vector
@@ -34,6 +34,7 @@ class Schedule(State):
     prompted: int = 0  # ticks for which a move is the answer to a new setpoint
     approaching: bool = False  # the outputs are on their way to a new setpoint
     error: float = 0.0  # the largest, in units of what counts as none
+    troubled: int = 0  # ticks for which that has been an upset
     fresh: int = 0  # stirred ticks since the last request,
     interval: int = 30  # and how many are worth a refit
     upset: float = 0.0  # the error beyond the noise, summed since the loop was last tuned,
@@ -49,9 +50,11 @@ class Schedule(State):
     forced: bool = False  # it is needed at once, even by a law that learns by itself
     request_fresh: int = 0  # as things stood at the request, so that a job may be taken later
     request_search: bool = True
+    request_forced: bool = False
     request_tune: bool = False
     request_withdraw: bool = False
     request_proved: bool = False
+    request_appeal: int = 0  # bit i is set if a guard suspects output i
     request_floor: Vector  # each sensor's resolution
     exploration: Exploration
     trial: Trial
@@ -121,6 +124,7 @@ def note_tick(
     schedule.untuned += driver == BY_THE_LAW
     schedule.since_change += 1
     schedule.upset += 0.0 if schedule.approaching else max(error - 0.5, 0.0)
+    schedule.troubled = schedule.troubled + 1 if error > NEAR and not schedule.approaching else 0
     schedule.error = error
 
 
@@ -142,18 +146,17 @@ def is_due(schedule: Schedule) -> bool:
     share = 1.5 if schedule.calm < schedule.scale else 1.0
     if schedule.calm >= schedule.aftermath:
         share = 0.3
-    if (
-        schedule.error > NEAR
-        and not schedule.approaching
-        and schedule.waited < 2 * schedule.interval
-    ):
-        share = 2.0  # half of an upset could be mistaken for a change of the plant
-    return (
-        schedule.fresh >= share * schedule.interval
-        or _needs_tuning(schedule)
-        or schedule.forced
-        or schedule.trial.failed
-    )
+    is_news = schedule.fresh >= share * schedule.interval or _needs_tuning(schedule)
+    # Half of an upset could be mistaken for a change of the plant.
+    is_whole = not 0 < schedule.troubled < schedule.aftermath
+    return (is_news and is_whole) or schedule.forced or schedule.trial.failed
+
+
+@kernel
+def may_appeal(schedule: Schedule) -> bool:
+    """A guard suspects the plant. Until a design has worked, it may be the sign that is wrong."""
+    is_time = not schedule.pending and schedule.waited > 2 * schedule.scale
+    return is_time and not has_proved_any(schedule.trial)
 
 
 @kernel
@@ -162,7 +165,7 @@ def doubt_model(schedule: Schedule, record: Record, rows: int) -> None:
     schedule.pending = False  # its rows are out of date
     stir(schedule, record, rows)
     schedule.search, schedule.fresh = True, 2 * schedule.interval
-    schedule.exploration.wanted = 1
+    schedule.exploration.wanted, schedule.troubled = 1, schedule.aftermath
 
 
 @kernel
@@ -170,9 +173,11 @@ def request_refit(schedule: Schedule, record: Record) -> None:
     if not schedule.pending:
         make_room(record, schedule.delay + 1)  # so that its rows stand until it is due
         schedule.request_fresh, schedule.request_search = schedule.fresh, schedule.search
+        schedule.request_forced = schedule.forced
         schedule.pending, schedule.search, schedule.forced = True, False, False
         schedule.waited = schedule.fresh = 0
-        schedule.request_proved = schedule.trial.proved.size > 0 or not schedule.trial.left
+        schedule.request_proved = has_proved_any(schedule.trial)
+        schedule.request_appeal = 0
         schedule.request_withdraw = schedule.trial.failed
         schedule.request_tune = _needs_tuning(schedule)
         if schedule.request_tune:

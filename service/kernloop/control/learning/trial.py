@@ -2,7 +2,7 @@
 
 The last one that was proved is kept. If the loop oscillates or stalls during a trial, or its error
 grows far beyond any that it had before, that one comes back at once, without waiting for a fit.
- Under all of them lies the robust PID.
+Under all of them lies the robust PID.
 """
 
 import numpy as np
@@ -40,13 +40,18 @@ def begin_trial(trial: Trial, old: Design | None, new: Design) -> None:
 
 def rebuild(proved: Bytes, config: LoopConfig) -> Design:
     model, noise, d_x, stride, trim, provenance = unpack(proved.tobytes())
-    design = trimmed(make_design(model, noise, d_x, config, stride), trim)
-    return design.replace(provenance=provenance)
+    design = make_design(model, noise, d_x, config, stride)
+    return trimmed(design.replace(provenance=provenance), trim)
 
 
 def note_withdrawal(trial: Trial) -> None:
     """If the design that came back fails too, it is the plant that has changed."""
     trial.proved, trial.withdrawn = _NONE, trial.withdrawn + 1
+
+
+@kernel
+def has_proved_any(trial: Trial) -> bool:
+    return trial.proved.size > 0 or not trial.left
 
 
 @kernel

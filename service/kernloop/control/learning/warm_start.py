@@ -17,7 +17,7 @@ from kernloop.estimation.dataset import Dataset
 from kernloop.estimation.estimate import Linear
 from kernloop.estimation.likelihood import Fit, start_fit
 from kernloop.estimation.recorded import LEAST_NOISE, LONGEST_DELAY, Estimate, first_scale, fit_log
-from kernloop.runtime.state import Indices, Matrix
+from kernloop.runtime.state import Indices, Matrix, Vector
 
 FEWEST_SAMPLES, MOST_SAMPLES = 40, 1_000_000
 MOST_ROWS = 12_000  # the newest ticks, that are fitted
@@ -34,17 +34,17 @@ class LogRefit(RefitJob):
 
     @cached_property
     def _estimate(self) -> Estimate:
-        may_own = self.config.controller.law != "kpca-nn"
+        may_own = not self.config.controller.learns_in_place
         return fit_log(self._dataset(), hinted_signs(self.config), may_own)
 
     def _fit_paths(self, data: Dataset, signs: Matrix, wanted: Indices) -> Linear:
         return self._estimate.tables()
 
-    def _design(self, fit: Fit, data: Dataset) -> Design:
+    def _design(self, fit: Fit, data: Dataset, slew: Vector) -> Design:
         """The rest of the refit adds the noise, and a network unless a lone step is all it has."""
         if not fit.anchor.size or self._estimate.is_one_step:
             fit = start_fit(self._estimate.model(), fit.noise, data)
-        return super()._design(fit, data)
+        return super()._design(fit, data, slew)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class WarmStartJob:
 
     def run(self) -> Refit:
         config, ticket = self.config, ticket_of(self.config)
-        if config.controller.law == "kpca-nn" and config.model_kind == "mlp":
+        if config.controller.learns_in_place and config.model_kind == "mlp":
             model = warm_model(config, self.signals)
             return refit_of(ticket, design_for(model, config, 1))
         return LogRefit(**vars(self.job())).run()
@@ -69,6 +69,7 @@ class WarmStartJob:
             first_scale(rows),
             rows,
             floor,
+            search=False,
             passive=True,
             patient=False,
             whole=False,

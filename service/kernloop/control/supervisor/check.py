@@ -150,6 +150,17 @@ def _judge_turn(check: Check, watch: Watch, sensors: Sensors, i: int, y: float) 
 
 
 @kernel
+def _push_in_full(check: Check, i: int) -> bool:
+    """From now on, since a valve may pass next to nothing at half. False if it already did."""
+    was_less = False
+    for j in range(check.owner.size):
+        if check.owner[j] == i:
+            was_less |= check.on[j] != check.asked[j]
+            check.on[j] = check.asked[j]
+    return was_less
+
+
+@kernel
 def has_arrived(check: Check, watch: Watch, i: int) -> bool:
     for j in range(watch.u.size):
         if check.owner[j] == i and abs(watch.u[j] - check.target[j]) > 1e-6:
@@ -172,6 +183,8 @@ def run_check(
     if check.left[i] > (-0.75 * check.age[i] if is_high else 0.0):
         return UNDECIDED
     verdict = _judge_turn(check, watch, sensors, i, y)
+    if verdict == Status.DEAD_ACTUATOR and not check.is_flat[i] and _push_in_full(check, i):
+        verdict = UNDECIDED
     if verdict != UNDECIDED and verdict == check.verdict[i]:
         return verdict
     if check.window[i] == MOST_WINDOWS:  # it trips only on evidence

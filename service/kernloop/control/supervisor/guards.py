@@ -11,6 +11,7 @@ from kernloop.control.supervisor.check import (
     has_arrived,
     run_check,
 )
+from kernloop.control.supervisor.notices import note_late_answer
 from kernloop.control.supervisor.ranges import MARGIN, excuse, runs_away, watch_reach
 from kernloop.control.supervisor.sensors import HELD, blind_band, has_lost_its_noise
 from kernloop.control.supervisor.start import has_fallen, has_frozen, note_push
@@ -87,6 +88,8 @@ def _runaway_alarm(state: LoopState, i: int) -> int:
 @kernel
 def _clear_suspicion(state: LoopState, i: int) -> None:
     check, watch = state.check, state.watch
+    if check.window[i] == 1 and not check.is_flat[i]:
+        note_late_answer(state)
     watch.patience[i] = min(2.0 * watch.patience[i], MOST_PATIENCE)
     if not check.is_flat[i]:
         for j in range(watch.u.size):

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from kernloop.control.loop_state import LoopState
+from kernloop.control.record import Quality
+from kernloop.control.supervisor.check import end_check
 from kernloop.control.supervisor.sensors import FIRST_STEEPEST
 from kernloop.control.supervisor.transitions import latch
-from kernloop.control.supervisor.watch import NOW, follow_rows
+from kernloop.control.supervisor.watch import NOW, follow_rows, trust
 from kernloop.runtime.compiled import kernel
 from kernloop_client.codes import Status
 
@@ -31,6 +33,8 @@ def _brief_the_guards(state: LoopState) -> None:
     response, stride = state.design.response, state.design.stride
     watch.gain[:] = np.clip(response.gain, -LARGEST_GAIN, LARGEST_GAIN)
     watch.lag[:] = stride * np.maximum(response.lag, 0)
+    if (slew := state.design.provenance.slew).size:  # a guard's large moves take that long
+        watch.lag[:, :inputs] += stride * np.floor(1 / slew)
     watch.dead_time[:] = stride * response.dead_time
     size = np.abs(watch.gain[:, :inputs])
     least = WEAK * size.max(axis=1, keepdims=True)
@@ -44,6 +48,13 @@ def _brief_the_guards(state: LoopState) -> None:
             anchor.paths[:] += watch.paths[:, :, NOW] - before
 
 
+def note_acquittal(state: LoopState) -> None:
+    """The plant was sound, and the model was wrong."""
+    for i in range(state.lost.size):
+        end_check(state.check, i)
+        trust(state.watch, i, state.now[i])
+
+
 def note_test_start(state: LoopState) -> None:
     if not state.has_model:
         state.sensors.steepest.fill(FIRST_STEEPEST)
@@ -55,6 +66,17 @@ def note_test_start(state: LoopState) -> None:
 def note_test_failure(state: LoopState) -> None:
     """Set `probe.silent` first: it names the output that did not answer."""
     latch(state, Status.COMMISSIONING_FAILED.value, -1)
+
+
+@kernel
+def note_late_answer(state: LoopState) -> None:
+    """The output came as its check began, so the rows since the suspicion are sound."""
+    record, row = state.record, state.record.k
+    state.oscillation.late_answers += 1.0
+    oldest = record.k - state.schedule.waited if state.schedule.pending else record.memory
+    while row > max(oldest, record.k - state.settling) and record.quality[row] == Quality.SEEN:
+        record.quality[row] = Quality.SEEN.value if state.frozen else Quality.GOOD.value
+        row -= 1
 
 
 @kernel

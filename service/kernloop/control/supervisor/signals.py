@@ -2,10 +2,11 @@
 
 import math
 
+from kernloop.control.learning.schedule import NOTABLE_SETPOINT
 from kernloop.control.loop_state import LoopState
 from kernloop.control.program import preview_program, run_program
 from kernloop.control.setpoint import take_setpoint
-from kernloop.control.supervisor.actuators import take_applied, watch_following
+from kernloop.control.supervisor.actuators import EASING, take_applied, watch_following
 from kernloop.control.supervisor.sensors import DOUBTED, FARTHEST_DISTURBANCE, HELD, NEW, screen
 from kernloop.control.supervisor.states import DECIDES, DRIVER, PLANT, TABLE
 from kernloop.runtime.compiled import kernel
@@ -71,6 +72,15 @@ def take_readings(state: LoopState) -> None:
 
 
 @kernel
+def _is_new(state: LoopState) -> bool:
+    """Whether the step's setpoint is a step away from one that was given before."""
+    sample, is_new = state.sample, False
+    for i in range(sample.y.size):
+        is_new |= abs(sample.r[0, i] - sample.setpoint[i]) > NOTABLE_SETPOINT * state.half[i]
+    return is_new and not state.supervisor.own_setpoint
+
+
+@kernel
 def take_aim(state: LoopState) -> None:
     """The step's setpoint, or the program's, or the stored one, or else the reading."""
     sample, supervisor, program = state.sample, state.supervisor, state.program
@@ -82,9 +92,16 @@ def take_aim(state: LoopState) -> None:
         rows = rows or preview_program(program, sample.r)
     else:
         program.waiting = True
+    for i in range(sample.y.size):  # an output of weight 0 needs no setpoint
+        for row in range(rows if state.watch.band[i] == math.inf else 0):
+            sample.r[row, i] = (
+                sample.r[row, i] if math.isfinite(sample.r[row, i]) else state.centre[i]
+            )
     is_good = take_setpoint(state.setpoint, sample.r, rows, state.centre, state.half)
     supervisor.bad_setpoint = not is_good
     if rows and is_good:
+        if supervisor.from_shadow and _is_new(state):  # that controller would have answered it too
+            state.actuators.since_takeover.fill(EASING)
         copy(sample.r[0], sample.setpoint)
         supervisor.own_setpoint = False
     is_needed = state.mode != Mode.MANUAL or state.setpoint.rows > 0

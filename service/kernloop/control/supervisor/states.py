@@ -53,6 +53,7 @@ TABLE = np.array([_ROWS[phase] for phase in Phase], np.int64)
 class Supervisor(State):
     phase: int = Phase.MANUAL
     interrupted: bool = True  # by a command or a long gap: take over even in the same state
+    from_shadow: bool = False  # the last takeover was from another controller
     long_gaps: int = 0  # samples in a row that each came after a gap longer than hold_time
     unrecorded: int = 0  # samples that were missed or disabled, and are not in the record yet
     tick_due: bool = False  # a tick has ended, and the law has not answered it yet

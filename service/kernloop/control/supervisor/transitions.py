@@ -63,6 +63,7 @@ def transition(state: LoopState) -> None:
     driver = TABLE[phase, DRIVER]
     if supervisor.interrupted or driver != TABLE[supervisor.phase, DRIVER]:
         _take_over(state, driver)
+        supervisor.from_shadow = supervisor.phase == states.Phase.SHADOW
     supervisor.phase, supervisor.interrupted = phase, False
 
 

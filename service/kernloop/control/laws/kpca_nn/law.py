@@ -103,8 +103,6 @@ def make_kpca_nn(config: LoopConfig) -> KpcaNn:
 
 def adopt_model(law: KpcaNn, config: LoopConfig, model: Model) -> None:
     """Call whenever the model is replaced."""
-    if config.controller.law != "kpca-nn":
-        return
     speed = config.controller.speed
     horizon, law.gain = choose_horizon(model, law.importance, speed, law.network.alone)
     squares = ((law.importance[:, None] * law.gain) ** 2).sum() / np.count_nonzero(law.importance)

@@ -96,8 +96,9 @@ def predictive_move(
     problem, m = law.problem, u.size
     for a in range(problem.x.size):
         j, t = a % m, law.knots[a // m]
-        problem.low[a] = clip(law.least[j], low[j] - law.tuning.rate[j] * t, high[j])
-        problem.high[a] = clip(law.most[j], low[j], high[j] + law.tuning.rate[j] * t)
+        reach = law.tuning.rate[j] * t * (low[j] < high[j])  # a pinned input stays pinned
+        problem.low[a] = clip(law.least[j], low[j] - reach, high[j])
+        problem.high[a] = clip(law.most[j], low[j], high[j] + reach)
         planned = law.inputs[min(t + 1, law.blend.size - 1), j]
         problem.x[a] = clip(planned, problem.low[a], problem.high[a])
     if law.economy.worth:

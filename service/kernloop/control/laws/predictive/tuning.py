@@ -15,6 +15,7 @@ SHORTEST_HORIZON = 6
 SCALES_AHEAD = 8  # with one setpoint, a longer horizon only costs time
 GROWTH_AHEAD = 5.0  # e-folds of an unstable plant: more would drown the plan in its own errors
 TRAVEL_COST = 0.12  # what a move costs, in samples of an error of its size
+UNSTABLE_TRAVEL_COST = 0.06
 RISK = 0.03  # the share of a move's effect that is taken to be wrong until feedback can see it
 ERROR_SOFTNESS = 3.0  # in standard deviations of the sensor's noise
 LEAST_ERROR_SOFTNESS = 0.003
@@ -51,13 +52,16 @@ def tune_predictive(
 
     blind = np.minimum(2 * dead_times + 2, len(steps) - 1)
     risk = RISK * weight @ (np.take_along_axis(sizes, blind[None], axis=0)[0] * blind / 2)
+    travel = TRAVEL_COST / stride + risk
+    if response.growth:  # a timid move now costs a larger one later
+        travel = np.full(m, UNSTABLE_TRAVEL_COST / stride)
     # A move that cost more than the error it could remove would never be made.
     worthwhile = 0.25 * weight @ sizes[: horizon + 1].sum(axis=0) + 1e-6
     noise = np.sqrt(observer.noise.sensor * stride)
     tuning = Tuning(
         weight=weight,
         band=band,
-        move_cost=np.minimum((TRAVEL_COST / stride + risk) / speed**2, worthwhile),
+        move_cost=np.minimum(travel / speed**2, worthwhile),
         error_softness=np.maximum(ERROR_SOFTNESS * noise, LEAST_ERROR_SOFTNESS),
         rate=np.minimum(rates, 4.0) * stride,
         slowness=(1 + dead_time / 2 + min(response.settling, horizon) / 32) * max(1 / speed - 1, 0),
