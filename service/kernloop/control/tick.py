@@ -179,7 +179,7 @@ def ask_for_refit(state: LoopState) -> None:
     if state.frozen or state.probe.running or state.alarm != Status.OK or learns_itself:
         return
     if not suspects_a_fault(state):
-        if is_due(schedule) and not is_building_up(state.oscillation):
+        if is_due(schedule, is_building_up(state.oscillation)):
             _request(state)
     elif may_appeal(schedule) and not state.start.paused.any():
         _request(state)

@@ -141,15 +141,16 @@ def _needs_tuning(schedule: Schedule) -> bool:
 
 
 @kernel
-def is_due(schedule: Schedule) -> bool:
+def is_due(schedule: Schedule, is_swinging: bool) -> bool:
     """Once there is enough that is new, and it has had time to play out."""
     share = 1.5 if schedule.calm < schedule.scale else 1.0
     if schedule.calm >= schedule.aftermath:
         share = 0.3
-    is_news = schedule.fresh >= share * schedule.interval or _needs_tuning(schedule)
     # Half of an upset could be mistaken for a change of the plant.
-    is_whole = not 0 < schedule.troubled < schedule.aftermath
-    return (is_news and is_whole) or schedule.forced or schedule.trial.failed
+    is_midway = 0 < schedule.troubled < schedule.aftermath
+    is_news = schedule.fresh >= (2.0 if is_midway else share) * schedule.interval
+    is_news |= _needs_tuning(schedule) and not (is_midway or is_swinging)
+    return is_news or schedule.forced or schedule.trial.failed
 
 
 @kernel
