@@ -67,7 +67,7 @@ def restrained(wanted, half_period):
     begin_restraint(restraint, half_period)
     for target in wanted:
         low, high = np.array([-1.0]), np.array([1.0])
-        restrain(restraint, u, SCALE, low, high)
+        restrain(restraint, u, np.full(1, float(half_period)), SCALE, low, high)
         moves.append(u := np.clip(target, low, high))
     return np.ravel(moves)
 

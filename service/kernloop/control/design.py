@@ -16,7 +16,7 @@ from kernloop.models.model import Model, centre_of, jacobians, linear_model
 from kernloop.runtime.state import Bytes, Matrix, State, Vector
 
 MAX_LAG = 2000  # ticks
-ASSUMED_NOISE = 2e-3  # of a sensor that has not been heard yet
+ASSUMED_NOISE = 6e-3  # of a sensor, until a refit has measured it. Less would chase a noisy one.
 ASSUMED_SPREAD = 0.03  # how far the network of a model from elsewhere may be refitted
 TIMING = 0.1  # of the dead time: by how much the observer takes the model to be early or late
 LASTING_SHARE = 1e-3  # of the variance of steps that are taken for pulses

@@ -149,7 +149,8 @@ def decide(state: LoopState) -> None:
         if probe_move(state.probe, record.signals, record.k, r, noise, u):
             _request(state)
         return
-    restrain(state.oscillation.restraint, u, design.response.scale, state.low, state.high)
+    watch, scale = state.oscillation, design.response.scale
+    restrain(watch.restraint, u, watch.moves.half_period, scale, state.low, state.high)
     for j in range(design.provenance.slew.size):
         low, high, slew = state.low[j], state.high[j], design.provenance.slew[j]
         state.low[j], state.high[j] = clip(u[j] - slew, low, high), clip(u[j] + slew, low, high)

@@ -13,7 +13,6 @@ from kernloop.runtime.state import State, Vector
 ROOM = 0.1  # to each side. Less stops a swing sooner, and leaves less for a load.
 EASING = 8.0  # half periods in which the room doubles,
 LEANING = 1.5  # or for which an input must lean on its bound for that
-MEAN_OVER = 4.0  # time scales
 
 
 class Restraint(State):
@@ -33,14 +32,16 @@ def begin_restraint(restraint: Restraint, half_period: float) -> None:
 
 
 @kernel
-def restrain(restraint: Restraint, u: Vector, scale: float, low: Vector, high: Vector) -> None:
-    """u is the last move. Narrows the bounds of the next."""
+def restrain(
+    restraint: Restraint, u: Vector, halves: Vector, scale: float, low: Vector, high: Vector
+) -> None:
+    """Narrows the bounds of the move after u. `halves` holds the half periods of its swings."""
     is_load, mean, leant, room = False, restraint.mean, restraint.leant, restraint.room
     for j in range(u.size):
         side = np.sign(u[j] - mean[j]) * (abs(u[j] - mean[j]) > 0.9 * room)
         leant[j] = leant[j] + side if leant[j] * side > 0.0 else side
         is_load |= abs(leant[j]) > LEANING * restraint.half_period
-        mean[j] += (u[j] - mean[j]) / (MEAN_OVER * scale)
+        mean[j] += (u[j] - mean[j]) / clip(2.0 * halves[j], scale, 4.0 * scale)
     if room >= 2.0:
         return
     restraint.room = room = room * 2.0 ** (
