@@ -1,4 +1,4 @@
-"""Eight duties that were kept out of the controller's development, to test it on new jobs."""
+"""Eight more ordinary jobs, written apart from the controller's first design."""
 
 import numpy as np
 from numba import njit
