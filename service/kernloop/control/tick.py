@@ -73,6 +73,7 @@ def review_design(state: LoopState) -> bool:
     if schedule.calm == 0 and state.sample.d.size:  # a measured disturbance explains large moves
         watch.thrashing = 0.0
         watch.moves.count.fill(0)
+        watch.moves.surges.fill(0)
     sensors, bands, law = state.sensors, watch.bands, state.design.predictive
     for i in range(r.size):
         bands[i] = blind_band(sensors, i) + ripple(state, i) + law.tuning.band[i]
@@ -81,10 +82,10 @@ def review_design(state: LoopState) -> bool:
     verdict = watch_oscillation(watch, record.signals, record.k, aim, state.watch.u, response.scale)
     if verdict in (OWN, SUSPECTED) and has_wandered(schedule.exploration) and not response.growth:
         fall_back(watch)  # the model was never tested here, so a detuning may not do
-    if verdict == OWN and not response.growth:
+    if verdict == OWN and not response.integrates:  # one that does would coast out of range
         begin_restraint(watch.restraint, max(watch.last_half_period, response.scale))
-        distrust_low_gains(state.design.observer)
     if verdict == OWN:
+        distrust_low_gains(state.design.observer)
         schedule.since_change = int(3 * HALF_CYCLES * watch.last_half_period)
         doubt_model(schedule, record, schedule.since_change)
         record.setpoints[record.k - 1].fill(math.nan)  # a tuning would take the swings for loads

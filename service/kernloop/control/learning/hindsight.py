@@ -30,7 +30,7 @@ STRONGER = 1.15  # more buys margin with performance
 LATER = 0.15  # of the dead time
 LOAD = 0.05  # the step of each input, half way
 STEP = 0.3  # the step of each setpoint, later, is what this move does in a time scale
-PULSE, NEAR_A_LIMIT = 0.6, 0.75  # as an input, for a time scale; and where that input rests
+PULSE, NEAR_A_LIMIT = 1.2, 0.75  # as an input, for a time scale; and where that input rests
 WORTH_IT = 0.025  # the share of the cost that a step away from the usual tuning must save
 MOST_WORK = 8e7  # rows times the work of a step, in one replay: about 25 ms
 CALM = 4.0  # standard deviations of the sensor, within which no error is an upset
@@ -44,7 +44,7 @@ STEPS = {
     "timing": 2.0,
     "ramp": 1.6,
 }  # factors
-PULSE_STEPS = 8  # how far from the usual it is to take all steps for pulses
+PULSE_STEPS = 8  # from the usual, which is to take steps for pulses only near a limit
 PULSES = 0.0, 0.15, 0.4, 1.5  # how long they may last, in time scales
 FARTHEST = 2  # steps from 1
 
@@ -154,7 +154,8 @@ def best_trim(
 
     def price_of(trim: Trim) -> float:
         steps = sum(abs(np.log(getattr(trim, name)) / np.log(step)) for name, step in STEPS.items())
-        return (1 + WORTH_IT) ** (steps + PULSE_STEPS * (trim.pulse > 0))
+        is_unusual = (trim.pulse > 0) != replay.pulse.any()
+        return (1 + WORTH_IT) ** (steps + PULSE_STEPS * is_unusual)
 
     least = cost_of(design) * price_of(trim)
 

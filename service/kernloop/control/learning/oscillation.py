@@ -33,6 +33,7 @@ LARGE_STRAIN, UNUSUAL = (
 )  # of an input; and times its usual swing, which is its answer to noise and loads
 SLOWEST = 5.0  # time scales in a half period: the loop cannot excite anything slower,
 FUTILE = 1.2  # nor reject anything quicker
+ANSWERING = 3.0  # time scales for which the inputs push and brake after a new setpoint
 BETTER, WORSE = 0.7, 2.0  # swings after a detuning, over those before it, that show what it did
 HARMFUL = 0.3  # smaller swings do less harm than stopping the plant would
 SAME_PERIOD, SAME_RATIO = 0.2, 0.25  # as logarithms
@@ -206,6 +207,10 @@ def _watch_errors(watch: Oscillation, y: Vector, r: Vector, u: Vector, scale: fl
 def _watch_moves(watch: Oscillation, u: Vector, scale: float) -> int:
     """A plant with a long lag hardly shows quick swings, so they are looked for in its inputs."""
     moves, largest = watch.moves, 0.0
+    for ticks in watch.steady:
+        if ticks < ANSWERING * scale:
+            moves.count.fill(0)
+            moves.surges.fill(0)
     for j in range(u.size):
         largest, watch.u[j] = max(largest, abs(u[j] - watch.u[j]) - LARGE_MOVE), u[j]
         usual = watch.usual_strain[j]
