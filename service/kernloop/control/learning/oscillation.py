@@ -83,7 +83,7 @@ class Oscillation(State):
 def make_oscillation(outputs: int, inputs: int) -> Oscillation:
     return Oscillation(
         errors=make_swings(outputs),
-        moves=make_swings(inputs),
+        moves=make_swings(inputs, may_surge=True),
         restraint=make_restraint(inputs),
         **copies(np.zeros(outputs), ("tolerated", "bands", "r", "slope", "steady")),
         **copies(np.zeros(inputs), ("u", "usual_strain")),

@@ -28,13 +28,16 @@ class Swings(State):
     latest: Vector  # and of the latest
     count: Indices  # regular swings in a row,
     growths: Indices  # and growing ones
+    may_surge: bool = False  # not for errors, which do that under a run of loads
     surges: Indices  # large swings in a row that each surge beyond the last, however irregular
 
 
-def make_swings(signals: int) -> Swings:
+def make_swings(signals: int, may_surge: bool = False) -> Swings:
     names = "extreme", "turn", "age", "half_period", "second", "latest"
     zeros = copies(np.zeros(signals), (*names, "count", "growths", "surges"))
-    return Swings(heading=np.ones(signals), halves=np.zeros((signals, 2)), **zeros)
+    return Swings(
+        may_surge=may_surge, heading=np.ones(signals), halves=np.zeros((signals, 2)), **zeros
+    )
 
 
 @kernel
@@ -54,7 +57,7 @@ def follow_swings(
         swings.age[i],
         swings.half_period[i],
     )
-    swings.surges[i] *= age < SURGE_LASTS * quick
+    swings.surges[i] *= swings.may_surge and age < SURGE_LASTS * quick
     is_surge = swings.surges[i] > 0 and swing > SURGING * swings.latest[i]
     if is_surge and swings.surges[i] == GROWTHS - 1:
         swings.count[i], swings.surges[i], swings.growths[i] = 0, 0, GROWTHS
