@@ -175,9 +175,9 @@ def fit_whole(
             x = run_filter(resumed, data).x[data.restarts == 0]
             fits += [resumed] * is_plausible(resumed.model, x)
             bases = [resumed, *bases[1:]] if _priced(resumed, data) < _priced(best, data) else bases
-        starts = [(base, _becalmed(base, data)) for base in bases]
+        starts = [[base, _becalmed(base, data)] for base in bases]
         if linear.gain.size > MOST_SEARCHED:  # one, by turns
-            starts = [(starts[rng.integers(len(starts))][rng.integers(2)],)]
+            starts = [[starts[rng.integers(len(starts))][rng.integers(2)]]]
         for tries in starts:
             grown = (with_network(start, data, kind, settings, rng) for start in tries)
             fits += islice(filter(None, grown), 1)
