@@ -26,6 +26,9 @@ def test_a_slew_limit_that_nobody_stated_is_learned_and_kept_to(rate):
         run = bench.run(250, r, actuator=motor)
     assert bench.loop.learned()["slew_rates"] == [pytest.approx(rate, rel=0.15)]
     assert run.y.min() > 39 and run.y[-100:] == pytest.approx(40, abs=0.3)
+    bench.config["inputs"][0]["max"] = 200
+    bench.loop.reconfigure(bench.config)
+    assert bench.loop.learned()["slew_rates"] == [pytest.approx(rate, rel=0.15)]
 
 
 def test_an_actuator_that_can_jump_is_given_no_slew():

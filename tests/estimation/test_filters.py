@@ -24,7 +24,7 @@ _UPSETS = {"bias": 1e-6, "shift": 2e-6, "drift": 1e-9, "pulse": 1e-5}
 NOISE = Noise(
     sensor=np.array([1e-4, 4e-4]),
     drift=per_source(MODEL, 1e-5, 1e-5, **_UPSETS),
-    agitation=per_source(MODEL, 0, 0),
+    motion_noise=per_source(MODEL, 0, 0),
     jump=per_source(MODEL, 3e-3, 1e-3, bias=3e-5),
     drift_lasts=50.0,
     pulse_lasts=5.0,

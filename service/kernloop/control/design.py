@@ -11,6 +11,7 @@ from kernloop.control.response import Response, summarise
 from kernloop.estimation.likelihood import first_noise
 from kernloop.estimation.linearised import growth_of, step_responses
 from kernloop.estimation.observer import Observer, make_observer
+from kernloop.estimation.slew import NO_SLEW
 from kernloop.estimation.state_space import Noise, Upset, make_state_space, per_source, sources_of
 from kernloop.models.model import Model, centre_of, jacobians, linear_model
 from kernloop.runtime.state import Bytes, Matrix, State, Vector
@@ -49,6 +50,9 @@ class Provenance(State):
     doubt: float = 0.0  # the share by which a move may miss its aim, for all that is known
     slew: Vector = np.zeros(0)  # (inputs,) the most that each can move in a tick; empty if unknown
     errors: Matrix  # (ticks ahead, outputs) RMS error of its forecasts; empty if never measured
+
+    def slews(self, inputs: int) -> Vector:
+        return self.slew if self.slew.size else np.full(inputs, NO_SLEW)
 
 
 class Design(State):

@@ -80,7 +80,7 @@ def learned(state: LoopState, config: LoopConfig) -> views.Learned:
     reached = (steps / np.where(final == 0, np.inf, final) >= 1 - np.exp(-1)).argmax(axis=0)
     last = min(1.5 * settling + 2, len(steps) - 1)
     shown = np.unique(np.linspace(0, last, PLOTTED_POINTS).astype(int))
-    slew = known.slew if known.slew.size else np.full(m, NO_SLEW)
+    slew = known.slews(m)
     return {
         "kind": Kind(space.model.kind).name.lower(),
         "outputs": [signal.name for signal in config.outputs],

@@ -11,6 +11,7 @@ from kernloop.control.program import rescheduled
 from kernloop.control.setpoint import take_setpoint
 from kernloop.control.supervisor.alarms import SAFE
 from kernloop.estimation.observer import make_observer
+from kernloop.estimation.slew import NO_SLEW
 from kernloop.estimation.state_space import with_offsets
 from kernloop.models.model import rescaled
 from kernloop.runtime.state import Vector
@@ -161,6 +162,8 @@ def _in_new_units(design: Design, offset: Vector, scale: Vector, config: LoopCon
     known, added = design.provenance, ((0, 0), (0, len(config.disturbances) - model.disturbances))
     model.disturbances = len(config.disturbances)
     noise = design.noise.replace(sensor=design.noise.sensor / y_scale**2)
+    slew = known.slews(model.inputs)
+    slew = np.where(slew < NO_SLEW, slew / scale[model.outputs :][: model.inputs], NO_SLEW)
     return design.replace(
         observer=make_observer(model, noise, design.response.settling),
         noise=noise,
@@ -170,5 +173,6 @@ def _in_new_units(design: Design, offset: Vector, scale: Vector, config: LoopCon
             signs=np.pad(known.signs, added),
             gain_errors=np.pad(known.gain_errors, added, constant_values=np.nan),
             errors=known.errors / y_scale,
+            slew=slew,
         ),
     )

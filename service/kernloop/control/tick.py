@@ -11,17 +11,17 @@ from kernloop.control.laws.interface import (
 )
 from kernloop.control.learning.exploration import explore, has_wandered, note_stirred
 from kernloop.control.learning.oscillation import (
+    CALM,
     OUTSIDE,
     OWN,
     PID_LEVEL,
-    SUSPECTED,
     TRIP_LEVEL,
     fall_back,
     is_building_up,
     watch_oscillation,
 )
 from kernloop.control.learning.probe import probe_move
-from kernloop.control.learning.restraint import begin_restraint, restrain
+from kernloop.control.learning.restraint import begin_restraint, end_restraint, restrain
 from kernloop.control.learning.schedule import (
     BY_ANOTHER,
     BY_HAND,
@@ -65,6 +65,24 @@ def _request(state: LoopState) -> None:
     request_refit(schedule, state.record)
 
 
+@kernel
+def _answer_swings(state: LoopState, verdict: int) -> None:
+    watch, schedule, response = state.oscillation, state.schedule, state.design.response
+    if verdict == OUTSIDE:
+        schedule.tuned_for = 0.0
+        return
+    if has_wandered(schedule.exploration) and not response.growth:
+        fall_back(watch)  # the model was never tested here, so a detuning may not do
+    if verdict != OWN:
+        return
+    if not response.integrates:  # one that does would coast out of range
+        begin_restraint(watch.restraint, max(watch.last_half_period, response.scale))
+    distrust_low_gains(state.design.observer)
+    schedule.since_change = int(3 * HALF_CYCLES * watch.last_half_period)
+    doubt_model(schedule, state.record, schedule.since_change)
+    state.record.setpoints[state.record.k - 1].fill(math.nan)  # a tuning would take them for loads
+
+
 @inlined
 def review_design(state: LoopState) -> bool:
     """Judge the design by the closed loop. True if not even the most cautious one holds it."""
@@ -80,17 +98,8 @@ def review_design(state: LoopState) -> bool:
         bands[i] = bands[i] if law.weight[i] else math.inf
     aim = schedule.exploration.aim if schedule.exploration.left else r
     verdict = watch_oscillation(watch, record.signals, record.k, aim, state.watch.u, response.scale)
-    if verdict in (OWN, SUSPECTED) and has_wandered(schedule.exploration) and not response.growth:
-        fall_back(watch)  # the model was never tested here, so a detuning may not do
-    if verdict == OWN and not response.integrates:  # one that does would coast out of range
-        begin_restraint(watch.restraint, max(watch.last_half_period, response.scale))
-    if verdict == OWN:
-        distrust_low_gains(state.design.observer)
-        schedule.since_change = int(3 * HALF_CYCLES * watch.last_half_period)
-        doubt_model(schedule, record, schedule.since_change)
-        record.setpoints[record.k - 1].fill(math.nan)  # a tuning would take the swings for loads
-    elif verdict == OUTSIDE:
-        schedule.tuned_for = 0.0
+    if verdict != CALM:
+        _answer_swings(state, verdict)
     is_troubled = watch.testing > 0 or watch.level >= PID_LEVEL or schedule.error > NEAR
     error = 0.0 if schedule.approaching or schedule.exploration.left else schedule.error
     judge_trial(schedule.trial, error, response.scale, is_troubled)
@@ -151,12 +160,13 @@ def decide(state: LoopState) -> None:
             _request(state)
         return
     watch, scale = state.oscillation, design.response.scale
+    if not state.driving:  # the inputs are no longer where the swings were
+        end_restraint(watch.restraint)
+        law_restart(state)
     restrain(watch.restraint, u, watch.moves.half_period, scale, state.low, state.high)
     for j in range(design.provenance.slew.size):
         low, high, slew = state.low[j], state.high[j], design.provenance.slew[j]
         state.low[j], state.high[j] = clip(u[j] - slew, low, high), clip(u[j] + slew, low, high)
-    if not state.driving:
-        law_restart(state)
     _aim(state)
     aim = state.schedule.exploration.aim
     if state.mode == Mode.AUTO:

@@ -9,11 +9,13 @@ import numpy as np
 
 from kernloop.config import LoopConfig
 from kernloop.control.learning.adoption import adopt, in_user_units
-from kernloop.control.learning.refit import Known, design_of
+from kernloop.control.learning.known import Known
+from kernloop.control.learning.refit import design_of
 from kernloop.control.learning.warm_start import make_warm_start
 from kernloop.control.loop_state import LoopState, make_loop_state
 from kernloop.control.step import advance
 from kernloop.control.supervisor.commands import set_setpoint
+from kernloop.control.supervisor.notices import note_acquittal
 from kernloop.engine.children import Child, join_parent
 from kernloop.engine.serving.answer import answer_paused, frame_words, serve
 from kernloop.engine.serving.port import answer_requests, make_port
@@ -28,6 +30,7 @@ from kernloop.engine.serving.workspace import (
 from kernloop.engine.storage import records
 from kernloop.engine.storage.appending import append, appender_of
 from kernloop.engine.storage.ring import Ring
+from kernloop.estimation.observer import distrust_low_gains
 from kernloop.estimation.paths import size_at
 from kernloop.loop import Loop
 from kernloop.names import LawName
@@ -92,6 +95,8 @@ def _rehearse_refit(law: LawName) -> None:
     state = make_loop_state(config)
     state.record.started = True
     adopt(state, config, design, None)
+    distrust_low_gains(design.observer)
+    note_acquittal(state)
     in_user_units(state)
     set_setpoint(state, config, [0])
 

@@ -175,7 +175,7 @@ def fit_whole(
             x = run_filter(resumed, data).x[data.restarts == 0]
             fits += [resumed] * is_plausible(resumed.model, x)
             bases = [resumed, *bases[1:]] if _priced(resumed, data) < _priced(best, data) else bases
-        starts = [[base, _becalmed(base, data)] for base in bases]
+        starts = [[base, _with_usual_motion_noise(base, data)] for base in bases]
         if linear.gain.size > MOST_SEARCHED:  # one, by turns
             starts = [[starts[rng.integers(len(starts))][rng.integers(2)]]]
         for tries in starts:
@@ -201,10 +201,12 @@ def _agrees(fit: Fit, paths: Fit, linear: Linear, data: Dataset) -> bool:
     return bool((ways[0] * ways[1] >= 0).all()) and growths[0] == growths[1]
 
 
-def _becalmed(fit: Fit, data: Dataset) -> Fit:
-    """A linear fit takes a bend for agitation, which would then hide the bend from a network."""
-    usual = first_noise(fit.model, fit.noise.sensor, data.scale).agitation
-    return replace(fit, noise=fit.noise.replace(agitation=np.minimum(fit.noise.agitation, usual)))
+def _with_usual_motion_noise(fit: Fit, data: Dataset) -> Fit:
+    """A linear fit takes a bend for motion noise, which would then hide the bend from a network."""
+    usual = first_noise(fit.model, fit.noise.sensor, data.scale).motion_noise
+    return replace(
+        fit, noise=fit.noise.replace(motion_noise=np.minimum(fit.noise.motion_noise, usual))
+    )
 
 
 def _priced(fit: Fit, data: Dataset) -> float:

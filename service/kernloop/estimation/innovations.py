@@ -87,7 +87,7 @@ def filter_forward(run: Pass, noise: Noise, jumps: Matrix) -> None:
         copy(space.values, run.values[n])
         copy(space.motion, run.motions[n])
         for source in range(run.variances.size):
-            moving = noise.agitation[source] * space.motion[source]
+            moving = noise.motion_noise[source] * space.motion[source]
             run.variances[source] = noise.drift[source] + moving + jumps[n, source]
         propagate(space, run.variances, covariance)
         for i in range(noise.sensor.size):

@@ -25,7 +25,7 @@ from kernloop.runtime.state import Matrix, Vector
 
 LARGEST_JUMP = 0.3**2
 MOST_DRIFT = 0.05**2  # over the loop's time scale; more would let the noise excuse a poor model
-MOST_AGITATION = 0.3**2
+MOST_MOTION_NOISE = 0.3**2
 DRIFT_LASTS = 10.0  # time scales
 
 
@@ -55,7 +55,7 @@ def first_noise(model: Model, sensor: Vector, scale: float) -> Noise:
     return Noise(
         sensor=sensor,
         drift=per_source(model, 1e-6, 0, bias=1e-7, shift=1e-9, slow=1e-7, step=1e-10, drift=drift),
-        agitation=per_source(model, 1e-3, 0, bias=1e-3, shift=1e-3),
+        motion_noise=per_source(model, 1e-3, 0, bias=1e-3, shift=1e-3),
         jump=per_source(model, 3e-3, 1.5e-2, bias=own, shift=1e-6, slow=3e-5),
         drift_lasts=DRIFT_LASTS * scale,
     )
@@ -117,13 +117,13 @@ def solve_step(gram: Matrix, fit: Fit) -> Vector:
 def with_jumps_found(fit: Fit, data: Dataset) -> Fit:
     """Under a generous drift each step shows only nearby, so they can all be found at once.
 
-    Under a mean agitation a step of a gain does not pass for the model's error.
+    Under little motion noise a step of a gain does not pass for the model's error.
     """
     usual = first_noise(fit.model, fit.noise.sensor, data.scale)
-    drift, agitation = np.maximum(fit.noise.drift, usual.drift), fit.noise.agitation.copy()
+    drift, motion_noise = np.maximum(fit.noise.drift, usual.drift), fit.noise.motion_noise.copy()
     of_inputs = slice(2 * fit.model.inputs + fit.model.outputs)
-    agitation[of_inputs] = np.minimum(agitation[of_inputs], 3 * usual.agitation[of_inputs])
-    probing = replace(fit, noise=fit.noise.replace(drift=drift, agitation=agitation))
+    motion_noise[of_inputs] = np.minimum(motion_noise[of_inputs], 3 * usual.motion_noise[of_inputs])
+    probing = replace(fit, noise=fit.noise.replace(drift=drift, motion_noise=motion_noise))
     for _ in range(3):
         run = run_filter(probing, data)
         probing = replace(probing, jumps=_revise_noise(probing, run, run.errors, data).jumps)
@@ -187,11 +187,11 @@ def _revise_noise(fit: Fit, run: Pass, errors: Matrix, data: Dataset) -> Fit:
 
     process, sensors = slice(sources), slice(sources, None)
     drift = fit.noise.drift * factor(1.0, process) ** 1.5
-    agitation = fit.noise.agitation * factor(run.motions, process) ** 1.5
+    motion_noise = fit.noise.motion_noise * factor(run.motions, process) ** 1.5
     noise = fit.noise.replace(
         sensor=np.maximum(fit.noise.sensor * factor(1.0, sensors), data.sensor_floor),
         drift=_within(drift, 1e-14, MOST_DRIFT / data.scale),
-        agitation=_within(agitation, 1e-6, MOST_AGITATION),
+        motion_noise=_within(motion_noise, 1e-6, MOST_MOTION_NOISE),
     )
     jumps = _revise_jumps(fit, scores[:, process], precisions[:, process], misfit, data)
     return replace(fit, noise=noise, jumps=jumps)

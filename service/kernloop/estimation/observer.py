@@ -144,7 +144,7 @@ def _predict(observer: Observer, which: int) -> None:
     for n in range(space.values.size):
         state[space.entries[n, 0]] += space.values[n] * apart[space.entries[n, 1]]
     for source in range(observer.variances.size):
-        moving = observer.noise.agitation[source] * space.motion[source]
+        moving = observer.noise.motion_noise[source] * space.motion[source]
         variance = observer.steady[which, source] + moving
         observer.variances[source] = min(variance, observer.ceiling[source])
     propagate(space, observer.variances, observer.mixed_covariances[which])

@@ -21,7 +21,7 @@ NO_SLEW = 4.0  # twice the range in a tick
 STROKES = (8.0, 20.0, 50.0)  # ticks from limit to limit, that are tried first
 REFINEMENTS = (1.5, 1.2, 1.1)  # factors
 SLEW_PRICE = 25.0  # in -2 log-likelihood. A slew that is not there would slow the loop for good.
-CHANGE_PRICE = 4.0  # and of changing one that is known
+CHANGE_PRICE = 4.0  # that of changing one that is known
 
 
 @dataclass(frozen=True)

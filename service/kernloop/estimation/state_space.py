@@ -15,6 +15,7 @@ for each input's load, one for each input's gain, and one for each output and `U
 """
 
 from enum import IntEnum
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,15 +38,20 @@ class Upset(IntEnum):
 
 
 class Noise(State):
-    """The disturbances. A source adds drift + agitation * (its motion)^2 of variance each tick."""
+    """Each tick, a source adds a process variance of drift + motion_noise * (its motion)^2."""
 
     sensor: Vector  # (outputs,) variance
     drift: Vector  # (sources,)
-    agitation: Vector  # (sources,): model error shows while signals move
+    motion_noise: Vector  # (sources,): model error shows while signals move
     jump: Vector  # (sources,) the variance of a rare, sudden step
     drift_lasts: float  # ticks
     pulse_lasts: float = 1.0
     frequencies: Vector = np.zeros(0)  # of the rhythm's harmonics, in radians a tick
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> Self:
+        renamed = {"agitation": "motion_noise"}
+        return cls(**{renamed.get(name, name): value for name, value in fields.items()})
 
 
 class StateSpace(State):

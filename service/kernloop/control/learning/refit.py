@@ -8,11 +8,11 @@ from scipy.ndimage import binary_opening
 from threadpoolctl import ThreadpoolController
 
 from kernloop.config import LoopConfig
-from kernloop.control.design import Design, Provenance, Trim, hinted_signs, make_design, trimmed
+from kernloop.control.design import Design, Trim, hinted_signs, make_design, trimmed
 from kernloop.control.learning.hindsight import best_trim
+from kernloop.control.learning.known import Known
 from kernloop.control.learning.trial import rebuild
 from kernloop.control.record import Quality, Record, carry_over, fresh_table, make_record
-from kernloop.control.response import Response
 from kernloop.estimation.dataset import Dataset
 from kernloop.estimation.disturbances import period_of, without_rhythm
 from kernloop.estimation.estimate import Linear, fit_paths, fit_whole
@@ -20,8 +20,7 @@ from kernloop.estimation.forecast import forecast_errors, rms_of
 from kernloop.estimation.likelihood import Fit, polish, run_filter, start_fit, with_jumps_found
 from kernloop.estimation.observer import seed_observer
 from kernloop.estimation.slew import NO_SLEW, likeliest_slew, slewed
-from kernloop.estimation.state_space import Noise
-from kernloop.models.model import Model, jacobians
+from kernloop.models.model import jacobians
 from kernloop.runtime.packing import pack, unpack
 from kernloop.runtime.state import Bytes, Indices, Matrix, State, Vector
 
@@ -58,31 +57,6 @@ def refit_of(ticket: int, design: Design | None = None, silent: Indices | None =
 
 def design_of(refit: Refit) -> Design | None:
     return unpack(refit.design.tobytes()) if refit.design.size else None
-
-
-@dataclass(frozen=True)
-class Known:
-    """The model in use, which a refit updates."""
-
-    model: Model
-    noise: Noise
-    provenance: Provenance
-    trim: Trim
-    response: Response
-
-    @classmethod
-    def of(cls, design: Design) -> "Known":
-        provenance = design.provenance.copy()
-        return cls(design.model.copy(), design.noise, provenance, design.trim, design.response)
-
-    def signs_of_lost_inputs(self, gain: Matrix, inputs: int) -> Matrix:
-        """For each input that these gains leave with no effect, the sign of its strongest before.
-
-        The law would never move it again, and so would never find out that it does have one.
-        """
-        size = np.abs(was := self.response.gain)
-        is_lost = ~gain.any(axis=0) & (np.arange(gain.shape[1]) < inputs)
-        return np.sign(was) * (size == size.max(axis=0)) * is_lost
 
 
 @dataclass(frozen=True)
@@ -146,43 +120,24 @@ class RefitJob:
 
     def _refit(self) -> Refit:
         config, known, moves = self.config, self.known, self._dataset()
-        has_slew = known and known.provenance.slew.size
-        slew = known.provenance.slew if known and has_slew else np.full(moves.inputs, NO_SLEW)
-        data = slewed(moves, slew)
         wanted = np.flatnonzero([output.weight > 0 for output in config.outputs])
-        if np.count_nonzero(data.weights) < FEWEST_ROWS:
+        slew, m = known.slew if known else np.full(moves.inputs, NO_SLEW), moves.inputs
+        if np.count_nonzero(moves.weights) < FEWEST_ROWS:
+            data = slewed(moves, slew)
             return self._retuned(data, slew) if known else refit_of(self.ticket, silent=wanted)
-        hints, m = hinted_signs(config), data.inputs
+        hints = hinted_signs(config)
         signs = np.where(hints != 0, hints, known.provenance.signs if known else 0.0)
-        forced = signs if self.doubted is None else signs - self.doubted
-        linear = self._fit_paths(data, forced, wanted)
-        if self.search and (found := likeliest_slew(moves, linear, slew)) is not slew:
-            slew, data = found, slewed(moves, found)
-            linear = self._fit_paths(data, forced, wanted)
-        if known and (lost := known.signs_of_lost_inputs(linear.gain, m)).any():
-            linear = self._fit_paths(data, np.where(signs != 0, signs, lost), wanted)
+        linear, data, slew = self._fit_linear(moves, slew, signs, wanted)
         if self.doubted is not None:
             as_it_is = self._fit_paths(data, signs + self.doubted, wanted)
             if linear.cost > as_it_is.cost - EVIDENCE / 2:
                 return refit_of(self.ticket)
         is_clear, doubt = np.abs(linear.gain) > CLEAR * linear.error, linear.doubt(wanted, m)
-        evidence = np.where(is_clear[wanted, :m].any(axis=1), np.inf, 0.0)
-        is_plain = (np.abs(linear.gain) > PLAIN * linear.error)[wanted, :m].any(axis=1)
-        for n in (
-            [] if known else np.flatnonzero((evidence > 0) & (self.patient | ~is_plain)).tolist()
-        ):
-            evidence[n] = linear.evidence(int(wanted[n]), m)
-        is_usable = doubt < USABLE_DOUBT or not self.patient
-        is_usable &= bool(is_clear[:, :m].any(axis=0).all()) or not self.whole
-        if not known and ((evidence < EVIDENCE).any() or not is_usable):
-            leaning = np.sign(linear.gain[:, :m]) * is_clear[:, :m]
-            leaning[wanted[evidence < EVIDENCE / 2]] = 0.0
-            return refit_of(self.ticket, silent=wanted[evidence < EVIDENCE]).replace(
-                leaning=leaning
-            )
+        if not known and (refusal := self._refusal(linear, is_clear[:, :m], doubt, wanted)):
+            return refusal
 
         rng = np.random.default_rng([config.seed, abs(self.ticket)])
-        doubt = doubt if evidence.all() else np.inf
+        doubt = doubt if is_clear[wanted, :m].any(axis=1).all() else np.inf
         knows_less = known is not None and doubt >= max(2 * known.provenance.doubt, SURE)
         knows_less &= not self.afresh
         kind = config.model_kind if doubt < np.inf else "linear"
@@ -208,6 +163,36 @@ class RefitJob:
             doubt=doubt,
         )
         return refit_of(self.ticket, design)
+
+    def _fit_linear(
+        self, moves: Dataset, slew: Vector, signs: Matrix, wanted: Indices
+    ) -> tuple[Linear, Dataset, Vector]:
+        """The paths, the positions that they were fitted to, and the slew behind those."""
+        forced, data = signs if self.doubted is None else signs - self.doubted, slewed(moves, slew)
+        linear = self._fit_paths(data, forced, wanted)
+        if self.search and (found := likeliest_slew(moves, linear, slew)) is not slew:
+            slew, data = found, slewed(moves, found)
+            linear = self._fit_paths(data, forced, wanted)
+        if self.known and (lost := self.known.signs_of_lost_inputs(linear.gain)).any():
+            linear = self._fit_paths(data, np.where(signs != 0, signs, lost), wanted)
+        return linear, data, slew
+
+    def _refusal(
+        self, linear: Linear, is_clear: np.ndarray, doubt: float, wanted: Indices
+    ) -> Refit | None:
+        """Unless these paths will do for a first model, what the plant test should know."""
+        m = is_clear.shape[1]
+        evidence = np.where(is_clear[wanted].any(axis=1), np.inf, 0.0)
+        is_plain = (np.abs(linear.gain) > PLAIN * linear.error)[wanted, :m].any(axis=1)
+        for n in np.flatnonzero((evidence > 0) & (self.patient | ~is_plain)).tolist():
+            evidence[n] = linear.evidence(int(wanted[n]), m)
+        is_usable = doubt < USABLE_DOUBT or not self.patient
+        is_usable &= bool(is_clear.any(axis=0).all()) or not self.whole
+        if is_usable and not (evidence < EVIDENCE).any():
+            return None
+        leaning = np.sign(linear.gain[:, :m]) * is_clear
+        leaning[wanted[evidence < EVIDENCE / 2]] = 0.0
+        return refit_of(self.ticket, silent=wanted[evidence < EVIDENCE]).replace(leaning=leaning)
 
     def _retuned(self, data: Dataset, slew: Vector) -> Refit:
         """No row shows the plant, so only its disturbances are learned."""

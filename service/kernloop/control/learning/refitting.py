@@ -6,9 +6,10 @@ import numpy as np
 
 from kernloop.config import LoopConfig
 from kernloop.control.learning.adoption import adopt, resize_record
+from kernloop.control.learning.known import Known
 from kernloop.control.learning.oscillation import PID_LEVEL
 from kernloop.control.learning.probe import start_probe
-from kernloop.control.learning.refit import SURE, Known, Refit, RefitJob, design_of
+from kernloop.control.learning.refit import SURE, Refit, RefitJob, design_of
 from kernloop.control.learning.trial import note_withdrawal
 from kernloop.control.loop_state import LoopState
 from kernloop.control.record import Quality, Record, fresh_table
@@ -164,8 +165,7 @@ def land_refit(state: LoopState, config: LoopConfig, refit: Refit) -> bool:
 
 def _trust_what_was_tested(state: LoopState) -> None:
     """The law starts near the tested inputs, and has their whole range within a few refits."""
-    probe, law = state.probe, state.design.predictive
-    record = state.record
+    probe, law, record = state.probe, state.design.predictive, state.record
     tested = record.signals[max(record.k - probe.elapsed, 0) : record.k, record.outputs :]
     farthest = np.abs(tested[:, : record.inputs] - probe.centre).max(axis=0)
     reach = np.minimum(np.maximum(FIRST_TRUST * probe.amplitude, farthest), probe.given)
@@ -177,9 +177,8 @@ def _go_on_testing(state: LoopState, config: LoopConfig, refit: Refit) -> None:
     """No model yet: go on, with longer ticks if the pulses have grown long. Or give up."""
     probe, stride = state.probe, state.record.stride
     if probe.swing > RESTLESS and config.settling_time:  # loads hide the answer; the plant is alive
-        probe.deadline = min(
-            max(probe.deadline, 2 * probe.elapsed * stride), MOST_OVERTIME * _deadline(config)
-        )
+        later = max(probe.deadline, 2 * probe.elapsed * stride)
+        probe.deadline = min(later, MOST_OVERTIME * _deadline(config))
     if probe.elapsed * stride >= probe.deadline:
         probe.silent = refit.silent[0] if refit.silent.size else len(config.outputs)
         note_test_failure(state)

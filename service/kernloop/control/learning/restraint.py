@@ -11,6 +11,7 @@ from kernloop.runtime.linalg import clip
 from kernloop.runtime.state import State, Vector
 
 ROOM = 0.1  # to each side. Less stops a swing sooner, and leaves less for a load.
+FREE = 2.0  # the whole range
 EASING = 8.0  # half periods in which the room doubles,
 LEANING = 1.5  # or for which an input must lean on its bound for that
 
@@ -18,7 +19,7 @@ LEANING = 1.5  # or for which an input must lean on its bound for that
 class Restraint(State):
     mean: Vector  # (inputs,)
     leant: Vector  # ticks for which each has stood at its upper bound, or minus that at its lower
-    room: float = 2.0
+    room: float = FREE
     half_period: float = 1.0  # ticks
 
 
@@ -32,6 +33,11 @@ def begin_restraint(restraint: Restraint, half_period: float) -> None:
 
 
 @kernel
+def end_restraint(restraint: Restraint) -> None:
+    restraint.room = FREE
+
+
+@kernel
 def restrain(
     restraint: Restraint, u: Vector, halves: Vector, scale: float, low: Vector, high: Vector
 ) -> None:
@@ -42,7 +48,7 @@ def restrain(
         leant[j] = leant[j] + side if leant[j] * side > 0.0 else side
         is_load |= abs(leant[j]) > LEANING * restraint.half_period
         mean[j] += (u[j] - mean[j]) / clip(2.0 * halves[j], scale, 4.0 * scale)
-    if room >= 2.0:
+    if room >= FREE:
         return
     restraint.room = room = room * 2.0 ** (
         1.0 / (restraint.half_period * (0.5 if is_load else EASING))
