@@ -87,3 +87,13 @@ def test_a_spare_input_takes_over_from_one_that_reports_itself_dead():
     dead = np.array([0.0, 1.0]) if bench.u[0] > bench.u[1] else np.array([1.0, 0.0])
     run = bench.run(600, 40, actuator=lambda u: u * dead, report=True)
     assert run.y[-1] == pytest.approx(40, abs=0.3)
+
+
+def test_a_trim_valve_spares_a_staged_heater_its_switching():
+    # 50 + 0.5 (stage - 50) + 0.3 (trim - 50) = 45 has one answer on a level: 50, and a third.
+    bench = Bench(Lags([[0.5, 0.3]], lags=(30,)), mode="manual", settling_time=100)
+    bench.config["inputs"][0] |= {"levels": 3, "dwell": 10}
+    bench.loop.reconfigure(bench.config | {"mode": "auto"})
+    bench.run(1500, 45)
+    run = bench.run(300, 45)
+    assert set(run.u[:, 0]) == {50} and run.u[:, 1].mean() == pytest.approx(100 / 3, abs=0.5)

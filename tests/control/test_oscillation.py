@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernloop.control.learning.oscillation import (
+    ANSWERING,
     CALM,
     OUTSIDE,
     OWN,
@@ -42,7 +43,7 @@ def test_growing_swings_are_the_loops_own_even_on_a_ramp(slope):
 
 def test_quick_swings_of_an_input_are_found_although_the_output_hardly_shows_them():
     k, verdict = verdicts(lambda _: 0.001 * wave(14), lambda _: 0.3 * wave(14))[0]
-    assert verdict == OWN and k < 4 * 14
+    assert verdict == OWN and k < ANSWERING * SCALE + 4 * 14  # the start counts as a new setpoint
 
 
 def test_swings_that_die_under_the_detuning_were_the_loops_own_whatever_drift_is_left():

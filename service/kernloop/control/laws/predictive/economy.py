@@ -29,6 +29,7 @@ class Economy(State):
     gain: Matrix  # (outputs, inputs) K, each row of unit length or 0
     worth: float  # of a unit of cost in each tick, beside the errors
     mix: BoxProblem
+    spacing: Vector = np.zeros(0)  # (inputs,) between levels; empty unless a trim could spare them
 
 
 def make_economy(config: LoopConfig, gain: Matrix, move_cost: float, horizon: int) -> Economy:
@@ -36,13 +37,17 @@ def make_economy(config: LoopConfig, gain: Matrix, move_cost: float, horizon: in
     cost = np.array([u.cost for u in config.inputs]) * (len(config.inputs) > wanted.sum())
     rest = np.array([2 * (u.resting - u.min) / u.span - 1 for u in config.inputs])
     length = np.linalg.norm(gain, axis=1, keepdims=True) + 1e-12
+    spacing = np.array([2 * u.spacing / u.span for u in config.inputs])
+    gain = (wanted & [not output.band for output in config.outputs])[:, None] * gain / length
+    has_trim = spacing.any() and sum(not u.spacing for u in config.inputs) >= wanted.sum()
     return Economy(
         cost=cost / (cost.mean() or 1.0),
         rest=np.where(np.abs(rest) == 1, 1.05 * rest, rest),  # so that a limit is met exactly
         price=np.zeros(len(cost)),
-        gain=(wanted & [not output.band for output in config.outputs])[:, None] * gain / length,
+        gain=gain,
         worth=URGE * move_cost / horizon * cost.any(),
         mix=make_box_problem(len(cost)),
+        spacing=spacing if has_trim else np.zeros(0),
     )
 
 

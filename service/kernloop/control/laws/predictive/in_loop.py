@@ -1,7 +1,9 @@
 """The observer's and the predictive law's part in a loop's tick."""
 
 from kernloop.control.laws.predictive.law import predictive_move, widen_trust
+from kernloop.control.laws.predictive.staging import hold_stages
 from kernloop.control.laws.predictive.tuning import slow_down
+from kernloop.control.learning.schedule import NEAR
 from kernloop.control.loop_state import LoopState
 from kernloop.control.record import Quality, best_quality
 from kernloop.control.setpoint import fill_reference, watch_for_ramps
@@ -40,6 +42,12 @@ def move_by_plan(state: LoopState, aim: Vector, level: int) -> None:
             law.reference[t, i] += aim[i] - setpoint.targets[0, i]
         law.known[i] = 1 - state.lost[i]
         law.weight[i] = law.tuning.weight[i] * law.known[i]
+    if law.economy.spacing.size and state.schedule.error < NEAR and not state.busy.any():
+        errors = design.observer.work[: aim.size]
+        for i in range(aim.size):
+            errors[i] = aim[i] - design.observer.estimate[i]
+        gain, spacing = law.economy.gain, law.economy.spacing
+        hold_stages(gain, spacing, state.move, errors, state.low, state.high)
     predictive_move(
         law, design.observer, record.signals, record.k, state.low, state.high, state.move
     )
