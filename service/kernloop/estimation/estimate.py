@@ -22,7 +22,7 @@ from kernloop.estimation.likelihood import (
     start_fit,
     with_jumps_found,
 )
-from kernloop.estimation.linearised import growth_of
+from kernloop.estimation.linearised import growth_of, step_responses
 from kernloop.estimation.networks import with_network
 from kernloop.estimation.path_fit import OutputProblem, PathFit, Paths, response_errors
 from kernloop.estimation.path_search import PathSearch
@@ -36,6 +36,7 @@ from kernloop.runtime.state import Indices, Matrix, Vector
 ENTRY_PRICE = 10.0  # in -2 log-likelihood; a weight of a network, held by its ridge, costs 1
 NETWORK_PRICE = 0.05  # for each reading. A network is slower, and less sure beyond its data.
 MOST_SEARCHED = 24  # paths in a routine refit. More find a change of structure sooner.
+LATER = 64  # time scales, about the longest horizon. A step response must keep its sign that long.
 RUNAWAY = 0.02  # e-folds in a time scale. Less may be an integrator.
 REFUTED = 100.0  # in -2 log-likelihood
 SLOWER = 0.3  # of the loop's own frequency: where a model must hold too
@@ -187,18 +188,22 @@ def fit_whole(
 
 
 def _agrees(fit: Fit, paths: Fit, linear: Linear, data: Dataset) -> bool:
-    """Whether each output's clearest input acts as the paths say, and is as stable as they are."""
-    clearest = (np.abs(linear.gain) / linear.error)[:, : data.inputs].argmax(axis=1)
-    ways, growths = [], []
+    """Whether its inputs act the way that the paths say, and it is as stable as they are."""
+    m, ticks = data.inputs, int(LATER * data.scale) + int(paths.model.lag.max())
+    clearness = (np.abs(linear.gain) / linear.error)[:, :m]
+    ways, steps, growths = [], [], []
     for each in fit, paths:
-        d_x = (
-            jacobians(each.model, run_filter(each, data).x[data.restarts == 0]).mean(axis=0)
-            if each.anchor.size
-            else each.model.matrix
-        )
-        ways.append((d_x * (each.model.signal == data.outputs + clearest[:, None])).sum(axis=1))
+        d_x = each.model.matrix
+        if each.anchor.size:
+            d_x = jacobians(each.model, run_filter(each, data).x[data.restarts == 0]).mean(axis=0)
+        is_clearest = each.model.signal == data.outputs + clearness.argmax(axis=1)[:, None]
+        ways.append((d_x * is_clearest).sum(axis=1))
+        steps.append(step_responses(each.space, d_x, ticks)[[ticks // 4, ticks], :, :m])
         growths.append(growth_of(each.space, d_x, RUNAWAY / data.scale) > 0)
-    return bool((ways[0] * ways[1] >= 0).all()) and growths[0] == growths[1]
+    # With several outputs, a network can also turn a path round by way of another output.
+    is_strong = np.abs(steps[1]) > 0.3 * np.abs(steps[1]).max(axis=2, keepdims=True)
+    is_turned = data.outputs > 1 and (steps[0] * steps[1] < 0)[is_strong].any()
+    return bool((ways[0] * ways[1] >= 0).all() and not is_turned and growths[0] == growths[1])
 
 
 def _with_usual_motion_noise(fit: Fit, data: Dataset) -> Fit:
