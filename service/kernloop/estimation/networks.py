@@ -22,7 +22,8 @@ SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # ridges tried, in units of th
 NETWORK_MARGIN = 0.07  # the share of the held-out error that a network must remove
 CHANCE = 16.0  # and the rows' worth of it that the best of many may remove by luck
 LOOSENESS_MARGIN = 0.005  # and that each looser ridge must
-OVERFITTED = 0.01  # once a looser ridge adds this share to that error, no looser one is tried
+# To save time on a large model, the ridge is loosened only until it adds this share to that error.
+OVERFITTED, MANY_WEIGHTS = 0.01, 150
 ROUNDS = 7
 MOST_WEIGHTS = 400  # more would take seconds, and a record of this length could not fix them
 
@@ -86,6 +87,7 @@ def _cross_validated(
         ridged = replace(fit, spread=spread)
         ends = np.c_[-solve_step(others, ridged), np.ones(FOLDS)]
         error = (ends[:, None] @ grams @ ends[..., None]).sum()
-        if error > (1 + OVERFITTED) * (least := min(least, error)):
+        least = min(least, error)
+        if error > (1 + OVERFITTED) * least and len(total) > MANY_WEIGHTS:
             return
         yield error * (1 + LOOSENESS_MARGIN * looseness), ridged, total
