@@ -138,7 +138,7 @@ def test_a_change_of_configuration_keeps_what_was_learned_and_makes_no_bump(chan
 
 @pytest.mark.parametrize("law", LAWS)
 def test_a_new_kind_of_model_is_fitted_without_a_plant_test(law):
-    bench = Bench()
+    bench = Bench(Lags(lags=(3,)))  # quick, so that the valve's bend plainly earns a network
     for r in (58, 40, 62, 44, 50):
         bench.run(80, r, actuator=lambda u: 50 + 30 * np.expm1((u - 50) / 30))
     assert bench.loop.report()["model"]["kind"] == "kpca"
