@@ -59,11 +59,13 @@ class Nat:
                     near, far = end.accept()[0], socket.create_connection(self._target)
                     flows |= {near: (far, now), far: (near, now)}
                     self._sockets += near, far
-                elif flow := flows.pop(end, None):
+                elif flow := flows.get(end):  # it stays listed meanwhile, since tests look
                     with contextlib.suppress(OSError):
                         if now - flow[1] < self._idle and (data := end.recv(1 << 16)):
                             flow[0].sendall(data)
                             flows[end] = flow[0], now
+                            continue
+                    del flows[end]
 
     def close(self):
         self._running = False
