@@ -39,6 +39,8 @@ def _brief_the_guards(state: LoopState) -> None:
     size = np.abs(watch.gain[:, :inputs])
     least = WEAK * size.max(axis=1, keepdims=True)
     drives = size >= (least if response.integrates else np.minimum(least, STRONG))
+    # The law moves an input however weak the model makes it, so some guard must answer for each.
+    drives |= size == size.max(axis=0)
     watch.gain[:, :inputs] *= drives
     state.alarms.drives[:] = drives | state.alarms.hinted
     if record.started:  # the paths as this model would have had them, with the same changes due
