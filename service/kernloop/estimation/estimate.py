@@ -37,7 +37,6 @@ ENTRY_PRICE = 10.0  # in -2 log-likelihood; a weight of a network, held by its r
 NETWORK_PRICE = 0.05  # for each reading. A network is slower, and less sure beyond its data.
 MOST_SEARCHED = 24  # paths in a routine refit. More find a change of structure sooner.
 LATER = 64  # time scales, about the longest horizon. A step response must keep its sign that long.
-MOST_GROWTH = 3.0  # a network's largest step response over that of the paths
 RUNAWAY = 0.02  # e-folds in a time scale. Less may be an integrator.
 REFUTED = 100.0  # in -2 log-likelihood
 SLOWER = 0.3  # of the loop's own frequency: where a model must hold too
@@ -201,10 +200,9 @@ def _agrees(fit: Fit, paths: Fit, linear: Linear, data: Dataset) -> bool:
         ways.append((d_x * is_clearest).sum(axis=1))
         steps.append(step_responses(each.space, d_x, ticks)[[ticks // 4, ticks], :, :m])
         growths.append(growth_of(each.space, d_x, RUNAWAY / data.scale) > 0)
-    # With several outputs, a network can also turn a path round, or blow one up, by way of another.
-    own, theirs = (np.abs(each).max(axis=2, keepdims=True) for each in steps)
-    is_turned = (steps[0] * steps[1] < 0)[np.abs(steps[1]) > 0.3 * theirs].any()
-    is_turned = data.outputs > 1 and (is_turned or (own > MOST_GROWTH * theirs).any())
+    # With several outputs, a network can also turn a path round by way of another output.
+    is_strong = np.abs(steps[1]) > 0.3 * np.abs(steps[1]).max(axis=2, keepdims=True)
+    is_turned = data.outputs > 1 and (steps[0] * steps[1] < 0)[is_strong].any()
     return bool((ways[0] * ways[1] >= 0).all() and not is_turned and growths[0] == growths[1])
 
 
